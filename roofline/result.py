@@ -1,0 +1,178 @@
+"""The `Result`: all that an analysis found, the only input to every renderer, and the saved JSON.
+
+A field added later needs a default, so that results saved earlier still open.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from roofline.errors import RooflineError
+from roofline.files import PathLike, read_text, write_file
+
+SCHEMA = 1
+
+Kind = Literal["kernel", "region", "overhead", "unmatched"]
+Bound = Literal["compute", "bandwidth"]
+# What holds a layer back when neither roof does; "l2" can put it above the DRAM roof instead.
+Limit = Literal["launch", "tiles", "padding", "l2"]
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """A tensor on a layer's boundary. `bytes` is the part that the layer touches."""
+
+    name: str
+    role: Literal["input", "weight", "output"]
+    shape: tuple[int, ...]
+    dtype: str
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LayerResult:
+    name: str
+    nodes: tuple[str, ...]
+    ops: tuple[str, ...]  # the operator of each node
+    kind: Kind
+    family: str  # conv, depthwise, matmul, attention, norm, pointwise, reformat...
+    precision: str
+    macs: int
+    flops: int
+    matrix_flops: int  # the part of `flops` under the tensor-core ceiling; the rest runs on CUDA cores
+    bytes: int
+    intensity: float  # FLOPs per byte
+    bound: Bound
+    limit: Limit | None = None
+    compute_ms: float  # work / peak
+    memory_ms: float  # bytes / bandwidth
+    roofline_ms: float  # the larger of the two
+    forecast_ms: float | None = None
+    measured_ms: float | None = None  # without the profiler's own cost, where the run's latency is known
+    profiled_ms: float | None = None  # as the profiler gave it
+    spread_ms: float | None = None  # interquartile range over the profiled runs
+    roof_share: float | None = None  # roofline_ms / measured_ms
+    operands: tuple[Operand, ...] = ()
+    arithmetic: str = ""  # how `macs` comes about
+    reason: str = ""  # why a reformat or copy exists, or why a row is opaque or unmatched
+    tactic: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Run:
+    """The model in one precision, with its layers in execution order."""
+
+    precision: str
+    source: Literal["predicted", "measured"]
+    roofline_ms: float
+    forecast_ms: float | None
+    measured_ms: float | None = None  # `latency_ms` where known, else `profiled_ms`
+    latency_ms: float | None = None  # end to end, timed without the profiler
+    profiled_ms: float | None = None  # the sum of the profile's rows
+    unmatched_ms: float | None = None
+    anchor: str = ""  # the measurement that the forecast is scaled to, such as "measured in FP16"
+    notes: tuple[str, ...] = ()
+    layers: tuple[LayerResult, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Uncounted:
+    node: str
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelSummary:
+    name: str  # the file's name, never its folder
+    macs: int
+    flops: int
+    parameters: int
+    complete: bool
+    uncounted: tuple[Uncounted, ...] = ()
+    inputs: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    batch: int | None = None
+    notes: tuple[str, ...] = ()  # what was assumed, and how to complete a partial total
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attainable:
+    """Ceilings that a device was measured to sustain."""
+
+    bandwidth_gbs: float | None = None
+    l2_bandwidth_gbs: float | None = None
+    launch_us: float | None = None
+    tflops: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HardwareSummary:
+    name: str
+    bandwidth_gbs: float
+    peak_tflops: dict[str, float]  # as in the hardware file: fp32 and fp16_cuda are CUDA cores, the rest tensor cores
+    matrix_tflops: dict[str, float]  # the roof over matrix work in each precision: fp32 is TF32 where the GPU has it
+    attainable: Attainable = Attainable()
+    memory_gb: float | None = None
+    validation: str = ""  # how far the forecast was checked on this device
+    sources: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finding:
+    """One piece of advice, about a layer or a group of like layers."""
+
+    topic: str  # precision, qdq, fusion, batch, alignment, sparsity, launch, reformat, efficiency, accuracy...
+    action: str  # a short imperative
+    reason: str  # a sentence with numbers
+    saving_ms: float | None = None  # forecast, for the whole group; savings of different findings overlap
+    ceiling: bool = False  # the saving is an upper bound, or needs another model
+    layers: tuple[str, ...] = ()
+    precision: str | None = None  # the one to use
+    bounds: dict[str, Bound] = field(default_factory=dict)  # by precision
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Advice:
+    verdict: tuple[str, ...] = ()  # a few plain sentences, the answer first
+    precision: str | None = None  # the run to deploy; "int8" is the planned mix of INT8 and FP16
+    findings: tuple[Finding, ...] = ()  # ranked by time saved
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result:
+    schema: int = SCHEMA
+    model: ModelSummary
+    hardware: HardwareSummary
+    runs: tuple[Run, ...]
+    advice: Advice = Advice()
+
+    def run(self, precision: str) -> Run:
+        """The first run in this precision."""
+        for run in self.runs:
+            if run.precision == precision:
+                return run
+        raise RooflineError(f"No {precision} run here; there is {', '.join(run.precision for run in self.runs)}.")
+
+    def save(self, path: PathLike) -> None:
+        write_file(path, to_json(self))
+
+    def _repr_html_(self) -> str:
+        from roofline.report.html import render_inline
+
+        return render_inline(self)
+
+
+def to_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n"
+
+
+def load(path: PathLike) -> Result:
+    """Opens a result that `--json` or `Result.save` wrote."""
+    try:
+        data = msgspec.json.decode(read_text(path, limit_mib=1024))
+        if isinstance(data, dict) and data.get("schema", SCHEMA) != SCHEMA:
+            raise RooflineError(f"{path} has schema {data['schema']!r}; this release reads {SCHEMA}. Upgrade roofline.")
+        return msgspec.convert(data, Result)
+    except msgspec.MsgspecError as error:
+        raise RooflineError(f"{path} is not a result saved by `roofline analyze --json`: {error}.") from error
