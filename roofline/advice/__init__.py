@@ -1,0 +1,1 @@
+"""Which precision each layer should have, and what else is worth doing."""

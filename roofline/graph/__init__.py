@@ -1,0 +1,1 @@
+"""ONNX file -> `Model` (no weights) -> `Graph` (every tensor's shape)."""

@@ -1,13 +1,68 @@
-"""Where a graph is quantized: what the plan decides, and what the rewriter writes into the model."""
+"""Where a graph is quantized: what its Q/DQ nodes say, what the plan decides, and what the rewriter writes."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-Edge = tuple[str, int]  # a node's unique name, and the position of one of its inputs
+from roofline.graph.ir import BITS, FLOATS, Node, Tensor
+from roofline.layers.flow import TRANSPARENT, Flow, is_integer_op
+from roofline.work.rules import data_inputs
+
+Edge = tuple[str, int]  # a node's name, and the position of one of its inputs
 
 
 @dataclass(frozen=True)
 class Placement:
-    precision: str = "int8"  # of the Q/DQ pairs: int8 or fp8
-    activations: frozenset[Edge] = frozenset()  # inputs read through a per-tensor pair
-    weights: frozenset[Edge] = frozenset()  # constant inputs read through a per-channel pair
-    fp32: frozenset[str] = frozenset()  # nodes that must not run in 16 bits
+    precision: str = "int8"  # of the activations: int8 or fp8
+    activations: frozenset[Edge] = frozenset()  # the inputs that are read through a Q/DQ pair
+    weights: Mapping[Edge, str] = field(default_factory=dict)  # the constant inputs that are stored quantized
+    fp32: frozenset[str] = frozenset()  # the nodes that must not run in 16 bits
+
+    @property
+    def quantizes(self) -> bool:
+        return bool(self.activations or self.weights)
+
+
+UNQUANTIZED = Placement()
+
+
+def existing_placement(flow: Flow) -> Placement:
+    """What the graph's own Q/DQ nodes and integer operators quantize."""
+    activations: dict[Edge, str] = {}
+    weights: dict[Edge, str] = {}
+    for node in flow.nodes:
+        for position, tensor in data_inputs(node):
+            if dtype := _quantized_type(flow, node, tensor):
+                if tensor.constant:
+                    weights[node.name, position] = dtype
+                elif BITS[dtype] == 8:
+                    activations[node.name, position] = dtype
+        if node.op == "DynamicQuantizeMatMul":
+            activations[node.name, 0] = "int8"
+    fp8 = any(dtype.startswith(("fp8", "float8")) for dtype in activations.values())
+    return Placement("fp8" if fp8 else "int8", frozenset(activations), weights)
+
+
+def _quantized_type(flow: Flow, reader: Node, tensor: Tensor) -> str | None:
+    if tensor.dtype not in FLOATS and is_integer_op(reader):
+        return tensor.dtype
+    pair = quantizer(flow, tensor)
+    if pair is None:
+        return tensor.dtype if tensor.dtype in ("int8", "uint8") and flow.is_real(flow.root(tensor)) else None
+    stored = next((t.dtype for t in (pair.inputs[0], pair.outputs[0]) if t.dtype not in FLOATS), "fp8")
+    return stored if stored != "undefined" else "fp8"
+
+
+def quantizer(flow: Flow, tensor: Tensor) -> Node | None:
+    """The nearest Q or DQ node that a tensor came through unchanged."""
+    while True:
+        if tensor.constant:
+            node = flow.workload.folded.get(tensor)
+            passes = node is not None and node.op in ("Transpose", "Reshape", "Cast", "Identity", "Squeeze", "Unsqueeze")
+        else:
+            node = flow.producer.get(tensor)
+            passes = node is not None and flow.family(node) in TRANSPARENT
+        if node is not None and node.op.endswith(("QuantizeLinear", "DequantizeLinear")) and "Dynamic" not in node.op:
+            return node
+        if node is None or not passes:
+            return None
+        tensor = node.inputs[0]

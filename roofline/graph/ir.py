@@ -1,0 +1,102 @@
+"""A graph with its shapes resolved."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto, helper
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]  # a negative size is unknown
+UNRANKED: Shape = (-2,)
+
+_SHORT_NAMES = {"FLOAT": "fp32", "FLOAT16": "fp16", "BFLOAT16": "bf16", "DOUBLE": "fp64", "FLOAT8E4M3FN": "fp8"}
+DTYPE_NAMES: dict[int, str] = {code: _SHORT_NAMES.get(name, name.lower()) for name, code in TensorProto.DataType.items()}
+DTYPE_CODES = {name: code for code, name in DTYPE_NAMES.items()}
+FLOATS = frozenset({"fp64", "fp32", "fp16", "bf16"})
+BITS = {name: int(width[0]) for name in DTYPE_CODES if (width := re.findall(r"\d+", name))}
+BITS |= {"bool": 8, "string": 8, "undefined": 32}
+
+
+def size_in_bytes(elements: int, dtype: str) -> int:
+    return (elements * BITS[dtype] + 7) // 8
+
+
+class Form(NamedTuple):
+    """All that is known of a tensor before the model runs. Hashable, so that repeated blocks are inferred once."""
+
+    dtype: str = "undefined"
+    shape: Shape = UNRANKED
+    data: bytes | None = None  # the values, of a small tensor only
+    parts: tuple[Shape, ...] | None = None  # a sequence: its items' shapes, with `shape` their total size
+
+    @classmethod
+    def of(cls, value: Array) -> "Form":
+        return cls(DTYPE_NAMES[helper.np_dtype_to_tensor_dtype(value.dtype)], value.shape, value.tobytes())
+
+    @property
+    def known(self) -> bool:
+        return min(self.shape, default=0) >= 0
+
+    @property
+    def value(self) -> Array | None:
+        if self.data is None:
+            return None
+        return np.frombuffer(self.data, helper.tensor_dtype_to_np_dtype(DTYPE_CODES[self.dtype])).reshape(self.shape)
+
+
+@dataclass(eq=False, slots=True)
+class Tensor:
+    name: str
+    form: Form
+    constant: bool = False  # the same on every run: weights, shapes, and what follows from them
+    cause: str = ""  # the tensor whose unknown shape leaves this one unknown
+    dtype: str = field(init=False)
+    shape: Shape = field(init=False)
+    size: int = field(init=False)  # elements, or -1
+
+    def __post_init__(self) -> None:
+        self.dtype, self.shape = self.form[:2]
+        self.size = math.prod(self.shape) if self.form.known else -1
+
+    @property
+    def value(self) -> Array | None:
+        return self.form.value
+
+
+ABSENT = Tensor("", Form(shape=(0,)), constant=True)  # an optional input or output that is left out
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    name: str  # unique in the model
+    op: str
+    domain: str
+    attrs: dict[str, Any]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    bodies: tuple["Body", ...] = ()  # If: the branches that can run. Loop and Scan: the trips.
+    problem: str = ""  # why the node cannot be counted
+
+    def input(self, position: int) -> Tensor:
+        return self.inputs[position] if position < len(self.inputs) else ABSENT
+
+
+@dataclass(frozen=True)
+class Body:
+    nodes: tuple[Node, ...]
+    outputs: tuple[Tensor, ...]
+    trips: int = 1
+
+
+@dataclass(frozen=True)
+class Graph:
+    name: str
+    nodes: tuple[Node, ...]  # producers before consumers
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    batch: int | None
+    notes: tuple[str, ...]  # what was assumed

@@ -1,0 +1,208 @@
+"""An ONNX model as plain Python objects: read once, then resolved for any number of input shapes."""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, TensorProto, helper, inliner, numpy_helper
+
+from roofline.errors import RooflineError
+from roofline.files import PathLike
+from roofline.graph.ir import DTYPE_NAMES, Form, Tensor, size_in_bytes
+from roofline.graph.reader import read_external, read_proto
+
+MAX_NODES = 2_000_000
+# Values are kept only where they may decide a shape, a branch or a scale.
+_KEPT_ELEMENTS = {"int64": 1024, "int32": 1024, "bool": 1024, "fp32": 64, "fp16": 64, "fp64": 64, "int8": 1, "uint8": 1}
+_CONSTANT_TYPES = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
+
+
+@dataclass(eq=False, slots=True)
+class Operation:
+    """A node before its shapes are known."""
+
+    name: str
+    op: str
+    domain: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attrs: dict[str, Any]  # a tensor is a Form, a subgraph a Block
+    signature: tuple[Any, ...]  # equal for nodes that compute the same function
+    proto: onnx.NodeProto
+    captures: tuple[str, ...] = ()  # tensors that its subgraphs read from outside
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The main graph or a subgraph."""
+
+    operations: tuple[Operation, ...]  # sorted
+    initializers: dict[str, Tensor]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    captures: tuple[str, ...]
+    proto: onnx.GraphProto
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    block: Block
+    opsets: dict[str, int]
+    inferred: dict[Any, tuple[Form, ...]] = field(default_factory=dict, repr=False)  # the shape rules' memo
+
+
+ModelSource = PathLike | onnx.ModelProto | Model
+
+
+def read_model(source: ModelSource) -> Model:
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, onnx.ModelProto):
+        proto, name, folder = source, source.graph.name or "model", None
+    else:
+        proto, name, folder = read_proto(Path(source)), Path(source).name, Path(source).parent
+    if not proto.HasField("graph") or not proto.opset_import:
+        raise RooflineError(f"{name} is truncated, or is not an ONNX model: it has no graph or no opset.")
+    if not proto.graph.output:
+        raise RooflineError(f"{name} has no outputs, so it computes nothing.")
+    if len(proto.graph.node) > MAX_NODES:
+        raise RooflineError(f"{name} has {len(proto.graph.node):,} nodes; the limit is {MAX_NODES:,}.")
+    proto = inline_functions(proto)
+    block = _Parser(folder).block(proto.graph)
+    if block.captures:
+        raise RooflineError(f"{name} is damaged: it uses the tensor {block.captures[0]!r}, which nothing produces.")
+    return Model(name, block, {_domain(entry.domain): entry.version for entry in proto.opset_import})
+
+
+def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
+    if not proto.functions:
+        return proto
+    try:
+        return inliner.inline_local_functions(proto)
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise RooflineError(f"The model's local functions cannot be inlined: {error}") from error
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _text(name: str | bytes) -> str:
+    """Protobuf hands back bytes for a name that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="replace")
+
+
+class _Parser:
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+        self.uses: dict[str, int] = {}
+        self.attrs: dict[tuple[Any, ...], dict[str, Any]] = {}
+
+    def block(self, graph: onnx.GraphProto) -> Block:
+        forms = {_text(tensor.name): self._form(tensor) for tensor in graph.initializer}
+        forms |= {_text(sparse.values.name): _sparse_form(sparse) for sparse in graph.sparse_initializer}
+        inputs = tuple(name for value in graph.input if (name := _text(value.name)) not in forms)
+        outputs = tuple(_text(value.name) for value in graph.output)
+        operations = [self._operation(node) for node in graph.node]
+        defined = {"", *forms, *inputs, *(name for operation in operations for name in operation.outputs)}
+        used = [name for operation in operations for name in operation.inputs + operation.captures]
+        captures = tuple(dict.fromkeys(name for name in [*used, *outputs] if name not in defined))
+        initializers = {name: Tensor(name, form, constant=True) for name, form in forms.items()}
+        return Block(tuple(_in_order(operations)), initializers, inputs, outputs, captures, graph)
+
+    def _operation(self, node: onnx.NodeProto) -> Operation:
+        op, domain = _text(node.op_type), _domain(_text(node.domain))
+        inputs, outputs = tuple(map(_text, node.input[:])), tuple(map(_text, node.output[:]))
+        # TensorRT calls a nameless node this too, so its profiles match.
+        name = self._unique(_text(node.name) or f"node_of_{outputs[0] if outputs else op}")
+        attributes = node.attribute[:]
+        if any(item.type == AttributeProto.GRAPH or math.prod(item.t.dims) > 1024 for item in attributes):
+            attrs = self._attributes(op, attributes)
+            captures = tuple(n for value in attrs.values() if isinstance(value, Block) for n in value.captures)
+            return Operation(name, op, domain, inputs, outputs, attrs, (name,), node, captures)
+        signature = (op, domain, *map(bool, outputs), *(item.SerializeToString() for item in attributes))
+        if signature not in self.attrs:
+            self.attrs[signature] = self._attributes(op, attributes)
+        return Operation(name, op, domain, inputs, outputs, self.attrs[signature], signature, node)
+
+    def _unique(self, name: str) -> str:
+        unique = name
+        while unique in self.uses:
+            self.uses[name] += 1
+            unique = f"{name}#{self.uses[name]}"
+        self.uses[unique] = 1
+        return unique
+
+    def _attributes(self, op: str, attributes: Sequence[AttributeProto]) -> dict[str, Any]:
+        attrs = {item.name: self._attribute(item) for item in attributes if item.type in _ATTRIBUTE_TYPES}
+        if op != "Constant":
+            return attrs
+        key, value = next(iter(attrs.items()), ("", None))
+        if key in _CONSTANT_TYPES:
+            value = self._form(numpy_helper.from_array(np.array(value, _CONSTANT_TYPES[key])))
+        return {"value": value if isinstance(value, Form) else Form("string", np.shape(value))}
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        match attribute.type:
+            case AttributeProto.TENSOR:
+                return self._form(attribute.t)
+            case AttributeProto.SPARSE_TENSOR:
+                return _sparse_form(attribute.sparse_tensor)
+            case AttributeProto.GRAPH:
+                return self.block(attribute.g)
+            case AttributeProto.STRING:
+                return _text(attribute.s)
+        return helper.get_attribute_value(attribute)
+
+    def _form(self, tensor: TensorProto) -> Form:
+        form = Form(DTYPE_NAMES.get(tensor.data_type, "undefined"), tuple(tensor.dims))
+        size = math.prod(form.shape)
+        if not 0 <= size <= _KEPT_ELEMENTS.get(form.dtype, -1):
+            return form
+        try:
+            if tensor.data_location != TensorProto.EXTERNAL:
+                return Form.of(numpy_helper.to_array(tensor))
+            if self.folder is None:
+                return form
+            length = size_in_bytes(size, form.dtype)
+            data = read_external(tensor, self.folder, length)
+        except (OSError, ValueError, RooflineError):
+            return form  # weightless models are welcome
+        return form._replace(data=data) if len(data) == length else form
+
+
+_ATTRIBUTE_TYPES = frozenset(AttributeProto.AttributeType.values()) - {AttributeProto.UNDEFINED}
+
+
+def _sparse_form(sparse: onnx.SparseTensorProto) -> Form:
+    return Form(DTYPE_NAMES.get(sparse.values.data_type, "undefined"), tuple(sparse.dims))
+
+
+def _in_order(operations: list[Operation]) -> Iterator[Operation]:
+    """Producers before consumers, and otherwise in the file's order."""
+    producer = {name: index for index, operation in enumerate(operations) for name in operation.outputs if name}
+    followers = defaultdict(list)
+    waiting = []
+    for index, operation in enumerate(operations):
+        sources = [producer[name] for name in operation.inputs + operation.captures if name in producer]
+        waiting.append(len(sources))
+        for source in sources:
+            followers[source].append(index)
+    ready = [index for index, count in enumerate(waiting) if not count]
+    while ready:
+        index = heapq.heappop(ready)
+        yield operations[index]
+        for follower in followers[index]:
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                heapq.heappush(ready, follower)
+    if any(waiting):
+        stuck = next(operation for operation, count in zip(operations, waiting) if count)
+        raise RooflineError(f"The graph has a cycle, at or before node {stuck.name!r}. An ONNX graph cannot have one.")

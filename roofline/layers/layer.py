@@ -1,0 +1,51 @@
+"""A layer: what the GPU runs, at one precision. Predicted and measured layers are both of this type."""
+
+from dataclasses import dataclass
+
+from roofline.graph.ir import Node, size_in_bytes
+from roofline.layers.kernel import Kernel
+from roofline.result import Kind, Operand
+from roofline.work.rules import Product
+
+
+@dataclass(frozen=True, slots=True)
+class Layer:
+    name: str
+    family: str
+    precision: str
+    operands: tuple[Operand, ...]  # their bytes, like the work below, are of one trip
+    nodes: tuple[Node, ...] = ()
+    macs: int = 0
+    vector_flops: int = 0
+    products: tuple[Product, ...] = ()
+    trips: int = 1
+    kind: Kind = "kernel"
+    reason: str = ""
+
+    @property
+    def bytes(self) -> int:
+        return sum(operand.bytes for operand in self.operands)
+
+
+def kernel_layer(kernel: Kernel, precision: str, operands: tuple[Operand, ...], views: tuple[Node, ...] = ()) -> Layer:
+    return Layer(
+        kernel.lead.name,
+        kernel.family,
+        precision,
+        operands,
+        kernel.nodes + views,
+        kernel.macs,
+        kernel.vector_flops,
+        kernel.products,
+        kernel.trips,
+    )
+
+
+def conversion(source: Operand, elements: int, dtype: str, reason: str, nodes: tuple[Node, ...] = ()) -> Layer:
+    """A pass over a tensor that only changes its type or its layout."""
+    operands = (
+        Operand(source.name, "input", source.shape, source.dtype, size_in_bytes(elements, source.dtype)),
+        Operand(source.name, "output", source.shape, dtype, size_in_bytes(elements, dtype)),
+    )
+    name = f"{source.name} to {dtype}" if dtype != source.dtype else f"{source.name} relayout"
+    return Layer(name, "reformat", dtype, operands, nodes, kind="overhead", reason=reason)

@@ -1,0 +1,65 @@
+"""The textbook roofline: max(work / peak, bytes / bandwidth), from the data sheet."""
+
+from collections.abc import Sequence
+
+from roofline.layers.layer import Layer
+from roofline.result import LayerResult, Run
+from roofline.roof.forecast import forecast
+from roofline.roof.hardware import Hardware
+from roofline.work.rules import Product
+
+
+def place(layer: Layer, hardware: Hardware) -> LayerResult:
+    """A layer's point under the roof, and its forecast."""
+    macs, size = layer.macs * layer.trips, layer.bytes * layer.trips
+    flops = 2 * macs + layer.vector_flops * layer.trips
+    matrix_flops = 0 if layer.family == "depthwise" else 2 * macs
+    # Tensor cores and CUDA cores work side by side, so the slower of the two sets the floor.
+    matrix_ms = matrix_flops and matrix_flops / hardware.matrix_tflops(layer.precision) / 1e9
+    compute_ms = max(matrix_ms, (flops - matrix_flops) / hardware.vector_tflops(layer.precision) / 1e9)
+    memory_ms = size / hardware.bandwidth_gbs / 1e6
+    expected = forecast(layer, hardware)
+    return LayerResult(
+        name=layer.name,
+        nodes=tuple(node.name for node in layer.nodes),
+        ops=tuple(node.op for node in layer.nodes),
+        kind=layer.kind,
+        family=layer.family,
+        precision=layer.precision,
+        macs=macs,
+        flops=flops,
+        matrix_flops=matrix_flops,
+        bytes=size,
+        intensity=flops / size if size else 0.0,
+        bound="compute" if flops and compute_ms >= memory_ms else "bandwidth",
+        limit=expected.limit,
+        compute_ms=compute_ms,
+        memory_ms=memory_ms,
+        roofline_ms=max(compute_ms, memory_ms),
+        forecast_ms=expected.ms,
+        operands=layer.operands,
+        arithmetic=_arithmetic(layer.products, layer.trips),
+        reason=layer.reason,
+    )
+
+
+def predicted_run(precision: str, layers: Sequence[Layer], hardware: Hardware, notes: Sequence[str] = ()) -> Run:
+    placed = tuple(place(layer, hardware) for layer in layers)
+    return Run(
+        precision=precision,
+        source="predicted",
+        roofline_ms=sum(layer.roofline_ms for layer in placed),
+        forecast_ms=sum(layer.forecast_ms or 0 for layer in placed),
+        notes=tuple(notes),
+        layers=placed,
+    )
+
+
+def _arithmetic(products: Sequence[Product], trips: int) -> str:
+    if len(products) > 4:
+        return f"{len(products)} products"
+    terms = []
+    for p in products:
+        factors = [(p.count, "products"), (p.m, "rows"), (p.n, "outputs"), (p.k, "inputs"), (p.taps, "taps"), (trips, "trips")]
+        terms.append(" x ".join(f"{n:,} {what}" for n, what in factors if n > 1) or "1")
+    return " + ".join(terms)

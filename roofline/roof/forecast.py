@@ -1,0 +1,145 @@
+"""What a layer will probably take under TensorRT: the roofline, plus what it leaves out.
+
+    time = fixed cost + sqrt(compute time² + memory time²)
+
+Compute and memory overlap, but not perfectly: near the ridge a kernel reaches neither roof.
+"""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from roofline.layers.kernel import CONTRACTIONS, CONVOLUTIONS
+from roofline.layers.layer import Layer
+from roofline.result import Limit, Operand
+from roofline.roof.hardware import Hardware
+from roofline.work.rules import Product
+
+# Channels are stored, and multiplied, in multiples of these.
+ALIGNMENT = {"fp32": 4, "fp16": 8, "bf16": 8, "fp8": 16, "int8": 32}
+STEM_CHANNELS = 4
+_STEM_TAPS = 49  # few-channel kernels exist up to 7x7; a patch embedding gets the general one
+_GROUP_BLOCK = 32  # narrow groups are packed into blocks this wide, zeros and all
+_TILES = ((256, 128), (128, 128), (128, 64), (64, 64), (128, 32), (64, 32), (128, 16))
+_SPLITS = (1, 2, 4, 8)  # of K, to give a small product more tiles
+# Of the data sheet, where a device has no measured figure: typical of those that have one.
+_SUSTAINED_MATRIX, _SUSTAINED_BANDWIDTH = 0.8, 0.88
+
+
+class Forecast(NamedTuple):
+    ms: float
+    limit: Limit | None = None
+
+
+def total_ms(layers: Iterable[Layer], hardware: Hardware) -> float:
+    return sum(forecast(layer, hardware).ms for layer in layers)
+
+
+def forecast(layer: Layer, hardware: Hardware) -> Forecast:
+    constants = hardware.forecast
+    fixed_us = constants.launch_us
+    compute_us = layer.vector_flops / (hardware.vector_tflops("fp32") * constants.vector) / 1e6
+    limit: Limit | None = None
+    if layer.family == "depthwise":
+        share = constants.depthwise_int8 if layer.precision == "int8" else constants.depthwise
+        compute_us += 2 * layer.macs / (hardware.vector_tflops("fp32") * share) / 1e6
+    elif layer.macs:
+        fixed_us += constants.pipeline_us
+        # A plugin's rule may give MACs and no shapes.
+        products = layer.products or (Product(*[max(round(layer.macs ** (1 / 3)), 1)] * 3),)
+        for position, product in enumerate(products):
+            attends = layer.family == "attention" and position >= len(products) - 2
+            if layer.family == "recurrent" and position:  # each step waits for the one before
+                fixed_us += constants.launch_us * product.count
+                product_us, limit = _product_us(product._replace(count=1), "matmul", layer.precision, hardware)
+                compute_us += product_us * product.count
+            else:
+                kind = "attention" if attends else "conv" if layer.family == "conv" else "matmul"
+                product_us, limit = _product_us(product, kind, layer.precision, hardware)
+                compute_us += product_us
+    memory_us = _memory_us(layer, hardware)
+    busy_us = math.hypot(compute_us, memory_us)
+    if fixed_us > busy_us:
+        limit = "launch"
+    elif memory_us > compute_us:
+        limit = "l2" if memory_us < layer.bytes / hardware.bandwidth_gbs / 1e3 else None
+    return Forecast((fixed_us + busy_us) * layer.trips / 1e3, limit)
+
+
+def padded(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def sustained_tflops(hardware: Hardware, precision: str) -> float:
+    """Power and clocks cap every tensor-core type alike, so one measured FP16 rate speaks for all."""
+    measured = hardware.attainable.tflops.get("fp16")
+    share = measured / hardware.peak_tflops["fp16"] if measured and hardware.supports("fp16") else _SUSTAINED_MATRIX
+    return hardware.matrix_tflops(precision) * share
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _product_us(product: Product, kind: str, precision: str, hardware: Hardware) -> tuple[float, Limit | None]:
+    """The time of the best tiling, and what wastes over half of it, if anything does."""
+    if not product.macs:
+        return 0.0, None
+    constants, sms = hardware.forecast, hardware.sms or 1
+    m, n, k, taps, count = product
+    eight_bit = precision in ("int8", "fp8")
+    if kind == "attention":  # a block takes 64 queries of one head through all the keys
+        blocks = count * -(-m // 64)
+        macs = count * padded(m, 64 if m > 16 else 16) * padded(n, 16) * padded(k, 16)
+        rate = sustained_tflops(hardware, "fp16" if eight_bit else precision) * constants.attention
+        return 2 * macs * max(1, sms / blocks) / rate / 1e6, "tiles" if 2 * blocks < sms else None
+    depth = padded(k, ALIGNMENT[precision])
+    if kind == "matmul":
+        share = constants.matmul_int8 if precision == "int8" else constants.matmul
+    elif count > 1:
+        share = constants.grouped * (constants.conv_int8 / constants.conv if eight_bit else 1)
+        together = max(_GROUP_BLOCK // k, 1)
+        n, depth, count = n * together, padded(k * together, ALIGNMENT[precision]), -(-count // together)
+    elif k <= STEM_CHANNELS and taps <= _STEM_TAPS:
+        share, depth = constants.stem_int8 if eight_bit else constants.stem, STEM_CHANNELS
+    else:
+        share = constants.conv_int8 if eight_bit else constants.conv
+    if precision == "fp32":
+        share *= constants.conv_fp32 / constants.conv
+    long, short = max(m, n), min(m, n)
+    best, busy = math.inf, 1.0
+    for rows, columns in _TILES:
+        tiles = -(-long // rows) * -(-short // columns) * count
+        step = rows * columns + constants.tile_reuse * (rows + columns) / 2
+        for split in _SPLITS if tiles < sms else (1,):
+            waves = -(-tiles * split // sms)
+            macs = waves * sms * step * (depth * taps / split + constants.tile_depth * split)
+            if macs < best:
+                best, busy = macs, long * short * count / (waves * sms * rows * columns)
+    limit: Limit | None = "padding" if depth >= 2 * k else "tiles" if busy < 0.5 else None
+    return 2 * best / (sustained_tflops(hardware, precision) * share) / 1e6, limit
+
+
+def _memory_us(layer: Layer, hardware: Hardware) -> float:
+    """Weights come from DRAM. Activations were just written, so they are in L2 as far as they fit."""
+    constants = hardware.forecast
+    weights = activations = 0.0
+    for operand in layer.operands:
+        if operand.role == "weight":
+            weights += operand.bytes
+        else:
+            activations += operand.bytes * (_padding(operand) if layer.family in _BLOCKED else 1)
+    capacity = (hardware.l2_mib or 0) * constants.l2_usable * 2**20
+    hits = 1 / (1 + (activations / capacity) ** 2) if capacity else 0
+    traffic = weights + activations * (1 - hits + hits / constants.l2_speedup)
+    bandwidth = hardware.attainable.bandwidth_gbs or hardware.bandwidth_gbs * _SUSTAINED_BANDWIDTH
+    share = 1 if layer.family in CONTRACTIONS else constants.reformat if layer.kind == "overhead" else constants.streaming
+    return traffic / (bandwidth * share) / 1e3
+
+
+_BLOCKED = (*CONVOLUTIONS, "pool", "reformat")  # the kernels that store channels in blocks
+
+
+def _padding(operand: Operand) -> float:
+    channels = operand.shape[1] if len(operand.shape) >= 4 else 0
+    if not channels or operand.dtype == "fp32":
+        return 1.0
+    return padded(channels, STEM_CHANNELS if channels <= STEM_CHANNELS else ALIGNMENT.get(operand.dtype, 1)) / channels

@@ -1,0 +1,183 @@
+"""A device's ceilings, from a TOML file of ours or the user's."""
+
+import difflib
+import functools
+import math
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from roofline.errors import RooflineError
+from roofline.files import PathLike, read_text
+from roofline.result import Attainable, HardwareSummary
+from roofline.roof.constants import Constants
+
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+_PACKAGE = Path(__file__).parent.parent
+# Inside the package in a wheel, beside it in a checkout.
+FOLDER = next(folder for folder in (_PACKAGE / "hardware", _PACKAGE.parent / "hardware") if folder.is_dir())
+PEAKS = ("fp32", "fp16_cuda", "tf32", "fp16", "bf16", "fp8", "int8", "fp4")
+_UNVALIDATED = "Not validated: the forecast uses default constants."
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Hardware:
+    name: str
+    bandwidth_gbs: Positive
+    peak_tflops: dict[str, Positive]  # dense; fp32 and fp16_cuda are CUDA cores, the rest tensor cores
+    architecture: str = "default"  # whose forecast constants to start from
+    sms: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    l2_mib: Positive | None = None
+    memory_gb: Positive | None = None
+    advertised_tops: Positive | None = None
+    advertised_as: str = ""  # what the advertised figure includes
+    driver_names: tuple[str, ...] = ()  # exactly as CUDA reports them
+    validation: str = _UNVALIDATED
+    attainable: Attainable = Attainable()
+    forecast: Constants = Constants()
+    sources: dict[str, str] = field(default_factory=dict)
+
+    def supports(self, precision: str) -> bool:
+        return precision == "fp32" or ("fp16" if precision == "int4" else precision) in self.peak_tflops
+
+    def require(self, precision: str) -> None:
+        if not self.supports(precision):
+            has = ", ".join(name for name in ("fp32", "fp16", "bf16", "int8", "fp8") if self.supports(name))
+            raise RooflineError(f"{self.name} has no {precision.upper()}. It has: {has}.")
+
+    def matrix_tflops(self, precision: str) -> float:
+        """TensorRT runs FP32 matrix work as TF32 where the GPU has it."""
+        self.require(precision)
+        peaks = self.peak_tflops
+        return peaks.get("tf32", peaks["fp32"]) if precision == "fp32" else peaks[precision]
+
+    def vector_tflops(self, precision: str) -> float:
+        peaks = self.peak_tflops
+        return peaks["fp32"] if precision == "fp32" else peaks.get("fp16_cuda", peaks["fp32"])
+
+    def summary(self) -> HardwareSummary:
+        precisions = [name for name in ("fp32", "fp16", "bf16", "int8", "fp8") if self.supports(name)]
+        return HardwareSummary(
+            name=self.name,
+            bandwidth_gbs=self.bandwidth_gbs,
+            peak_tflops=self.peak_tflops,
+            matrix_tflops={name: self.matrix_tflops(name) for name in precisions},
+            attainable=self.attainable,
+            memory_gb=self.memory_gb,
+            validation=self.validation,
+            sources=self.sources,
+        )
+
+
+HardwareSource = PathLike | Hardware
+
+
+def load_hardware(source: HardwareSource) -> Hardware:
+    """By name, such as `a100` or `orin:30w`, or from a TOML file."""
+    if isinstance(source, Hardware):
+        return source
+    text = str(source).strip()
+    name, mode = match.groups() if (match := re.fullmatch(r"(.+):([\w-]+)", text)) else (text, "")
+    key = re.sub(r"[\s_]+", "-", name.lower())
+    if key in device_names():
+        return _built_in(key, mode.lower())
+    if isinstance(source, str) and not name.lower().endswith(".toml") and not Path(name).is_file():
+        key = _by_alias(key)
+        return _built_in(key, mode.lower())
+    return _parse(_read(Path(name)), name, mode.lower())
+
+
+@functools.cache
+def device_names() -> tuple[str, ...]:
+    return tuple(sorted(path.stem for path in FOLDER.glob("*.toml")))
+
+
+def modes(name: str) -> tuple[str, ...]:
+    return tuple(_read(FOLDER / f"{name}.toml").get("modes", ()))
+
+
+def by_driver_name(reported: str) -> str | None:
+    """Only an exact name will do: an A10G is not an A10, nor an H100 NVL an H100."""
+    return next((name for name in device_names() if reported in _built_in(name, "").driver_names), None)
+
+
+def _by_alias(key: str) -> str:
+    aliases = {name: name for name in device_names()}
+    for name in device_names():
+        aliases |= dict.fromkeys(_read(FOLDER / f"{name}.toml").get("aliases", ()), name)
+    compact = {alias.replace("-", ""): name for alias, name in aliases.items()}
+    if key.replace("-", "") in compact:
+        return compact[key.replace("-", "")]
+    near = dict.fromkeys(aliases[match] for match in difflib.get_close_matches(key, aliases, 3, 0.5))
+    hint = f" Did you mean {' or '.join(near)}?" if near else ""
+    raise RooflineError(f"No device is called {key!r}.{hint} See `roofline hw list`, or give a TOML file.")
+
+
+@functools.cache
+def _built_in(name: str, mode: str) -> Hardware:
+    return _parse(_read(FOLDER / f"{name}.toml"), name, mode)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        table: dict[str, Any] = msgspec.toml.decode(read_text(path, limit_mib=1))
+    except msgspec.DecodeError as error:
+        raise RooflineError(f"{path} is not valid TOML: {error}.") from error
+    return table
+
+
+def _parse(table: dict[str, Any], where: str, mode: str) -> Hardware:
+    known_modes = table.pop("modes", {})
+    table.pop("aliases", None)
+    if mode:
+        if not isinstance(known_modes, dict) or not isinstance(known_modes.get(mode), dict):
+            listed = f"Its modes are: {', '.join(known_modes)}." if known_modes else "It has no power modes."
+            raise RooflineError(f"{where} has no mode {mode!r}. {listed}")
+        table = _overlaid(table, known_modes[mode])
+    architectures = {path.stem: path for path in (FOLDER / "architectures").glob("*.toml")}
+    architecture = table.get("architecture", "default")
+    if not isinstance(architecture, str) or architecture not in architectures:
+        raise RooflineError(f"{where}: `architecture` must be one of {', '.join(sorted(architectures))}.")
+    table = _overlaid(_read(architectures[architecture]), table)
+    _refuse_unknown_keys(where, "", table, Hardware.__annotations__)
+    for section, keys in (
+        ("peak_tflops", PEAKS),
+        ("attainable", Attainable.__annotations__),
+        ("forecast", Constants.__annotations__),
+    ):
+        _refuse_unknown_keys(where, f"{section}.", table.get(section), keys)
+    try:
+        hardware = msgspec.convert(table, Hardware)
+    except msgspec.ValidationError as error:
+        raise RooflineError(f"{where}: {str(error).replace('$.', '')}.") from error
+    if "fp32" not in hardware.peak_tflops:
+        raise RooflineError(f"{where}: [peak_tflops] needs `fp32`, the rate of the CUDA cores.")
+    _refuse_bad_numbers(where, table)
+    return hardware
+
+
+def _overlaid(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    nested = {k: _overlaid(base[k], v) for k, v in changes.items() if isinstance(v, dict) and isinstance(base.get(k), dict)}
+    return base | changes | nested
+
+
+def _refuse_unknown_keys(where: str, prefix: str, table: object, known: Any) -> None:
+    """A misspelt key would silently leave a default in force."""
+    for key in table if isinstance(table, dict) else ():
+        if key not in known:
+            near = difflib.get_close_matches(key.lower(), known, 1)
+            hint = f"Did you mean `{near[0]}`?" if near else f"The keys there are: {', '.join(known)}."
+            if prefix and key in Hardware.__annotations__:
+                hint = "Move it above the first [section]."
+            raise RooflineError(f"{where}: unknown key `{prefix}{key}`. {hint}")
+
+
+def _refuse_bad_numbers(where: str, table: dict[str, Any]) -> None:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            _refuse_bad_numbers(where, value)
+        elif isinstance(value, int | float) and not (math.isfinite(value) and 0 < value < 1e6):
+            raise RooflineError(f"{where}: `{key}` is {value}. It must be above 0 and below a million, in its own unit.")
