@@ -1,7 +1,7 @@
 """Reading users' text files, and writing files whole or not at all."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,8 +26,11 @@ def read_text(path: PathLike, *, limit_mib: int) -> str:
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yields a draft beside `path`, which takes its place only if the block succeeds."""
     target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise RooflineError(f"Cannot write {path}: it is not a plain file. Give a file name.")
+    if target.is_dir():
+        raise RooflineError(f"Cannot write {path}: it is a folder. Give a file name.")
+    if Path(path).exists() and not Path(path).is_file():  # /dev/null or a pipe, which must not be replaced
+        yield Path(path)
+        return
     draft = target.with_name(f".{os.getpid()}.{target.name}")
     try:
         yield draft
@@ -37,6 +40,19 @@ def replacing(path: PathLike) -> Iterator[Path]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def refuse_overwriting(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
+    read = [Path(path) for path in inputs if path is not None and Path(path).is_file()]
+    written: set[Path] = set()
+    for output in (Path(path) for path in outputs if path is not None):
+        if output.exists() and any(output.samefile(path) for path in read):
+            raise RooflineError(f"{output} is an input, and is never overwritten. Choose another name for the output.")
+        if output.resolve() in written and not output.is_char_device():
+            raise RooflineError(f"Two outputs are both named {output}. Give each its own file.")
+        if not output.resolve().parent.is_dir():
+            raise RooflineError(f"Cannot write {output}: the folder {output.parent} does not exist.")
+        written.add(output.resolve())
 
 
 def write_file(path: PathLike, content: str | bytes) -> None:

@@ -3,8 +3,9 @@
 A field added later needs a default, so that results saved earlier still open.
 """
 
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -60,6 +61,34 @@ class LayerResult:
     parts: tuple["LayerResult", ...] = ()  # an opaque region's predicted kernels, each with its `estimated_ms`
     estimated_ms: float | None = None  # a part's share of its region's measured time, by forecast
 
+    @property
+    def ms(self) -> float:
+        """The best known time: measured, or else forecast."""
+        return next((ms for ms in (self.measured_ms, self.estimated_ms, self.forecast_ms) if ms is not None), 0.0)
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(operand.bytes for operand in self.operands if operand.role == "weight")
+
+
+def repeated_blocks(layers: Iterable[LayerResult]) -> list[list[LayerResult]]:
+    """The same layer of repeated blocks together, and the group that takes longest first."""
+    groups: dict[tuple[object, ...], list[LayerResult]] = {}
+    for x in layers:
+        groups.setdefault((x.kind, x.family, x.precision, x.macs, x.flops, x.bytes), []).append(x)
+    return sorted(groups.values(), key=lambda group: -sum(layer.ms for layer in group))
+
+
+@dataclass(frozen=True, slots=True)
+class RangeTiming:
+    """One point of an optimization profile, on the engine for the whole range and on one built for that shape."""
+
+    profile: int
+    point: str  # min, opt or max
+    shapes: dict[str, tuple[int, ...]]
+    ranged_ms: float
+    dedicated_ms: float
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Run:
@@ -74,8 +103,33 @@ class Run:
     profiled_ms: float | None = None  # the sum of the profile's rows
     unmatched_ms: float | None = None
     anchor: str = ""  # the measurement that the forecast is scaled to, such as "measured in FP16"
+    range_timings: tuple[RangeTiming, ...] = ()
     notes: tuple[str, ...] = ()
     layers: tuple[LayerResult, ...]
+
+    @property
+    def ms(self) -> float:
+        """The best known time: measured, or else forecast."""
+        return self.measured_ms or self.forecast_ms or 0.0
+
+    def kernels(self) -> list[LayerResult]:
+        """The layers, with each opaque region replaced by its estimated parts."""
+        return [part for layer in self.layers for part in layer.parts or (layer,)]
+
+    def main_precision(self) -> str:
+        """The one whose roof matters most: that of the run, or of most of its work if no layer has it."""
+        layers = self.kernels()
+        if not layers or any(layer.precision == self.precision for layer in layers):
+            return self.precision
+        work = dict.fromkeys((layer.precision for layer in layers), 0)
+        for layer in layers:
+            work[layer.precision] += layer.flops
+        return max(work, key=work.__getitem__)
+
+    def share(self, bound: Bound) -> float:
+        """Of the layers' time, the part on one side of the ridge."""
+        layers = [layer for layer in self.kernels() if layer.kind != "unmatched"]
+        return sum(layer.ms for layer in layers if layer.bound == bound) / (sum(layer.ms for layer in layers) or 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +173,10 @@ class HardwareSummary:
     validation: str = ""  # how far the forecast was checked on this device
     sources: dict[str, str] = field(default_factory=dict)
 
+    def ridge(self, precision: str) -> float:
+        """In FLOPs per byte: matrix work of a higher intensity is compute-bound."""
+        return self.matrix_tflops.get(precision, self.matrix_tflops["fp32"]) * 1000 / self.bandwidth_gbs
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Finding:
@@ -139,6 +197,7 @@ class Advice:
     verdict: tuple[str, ...] = ()  # a few plain sentences, the answer first
     precision: str | None = None  # the run to deploy; "int8" is the planned mix of INT8 and FP16
     findings: tuple[Finding, ...] = ()  # ranked by time saved
+    trtexec: str = ""  # the command that profiles this model on the target
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -169,12 +228,20 @@ def to_json(value: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n"
 
 
+Saved = TypeVar("Saved")
+
+
 def load(path: PathLike) -> Result:
     """Opens a result that `--json` or `Result.save` wrote."""
+    return load_as(path, lambda keys: Result)
+
+
+def load_as(path: PathLike, kind: Callable[[Collection[str]], type[Saved]]) -> Saved:
+    """`kind` tells the type from the file's keys."""
     try:
-        data = msgspec.json.decode(read_text(path, limit_mib=1024))
-        if isinstance(data, dict) and data.get("schema", SCHEMA) != SCHEMA:
+        data = msgspec.json.decode(read_text(path, limit_mib=1024), type=dict[str, Any])
+        if data.get("schema", SCHEMA) != SCHEMA:
             raise RooflineError(f"{path} has schema {data['schema']!r}; this release reads {SCHEMA}. Upgrade roofline.")
-        return msgspec.convert(data, Result)
+        return msgspec.convert(data, kind(data))
     except msgspec.MsgspecError as error:
-        raise RooflineError(f"{path} is not a result saved by `roofline analyze --json`: {error}.") from error
+        raise RooflineError(f"{path} is not a result that --json saved, or not of this kind: {error}.") from error

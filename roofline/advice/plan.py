@@ -24,8 +24,7 @@ _FP8_TAPS = 32  # TensorRT has no FP8 kernel for a larger window
 INT4_BLOCK = 64
 _WITH_WEIGHTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 _WITHOUT_WEIGHTS = frozenset(
-    "MaxPool AveragePool GlobalAveragePool GlobalMaxPool ReduceMean Concat Resize Split Slice Add Mul Relu LeakyRelu "
-    "Clip Sigmoid Tanh HardSigmoid HardSwish BatchNormalization".split()
+    ["MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "Concat", "Resize", "Split", "Slice", "Add", "Mul", "Relu", "LeakyRelu", "Clip", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "BatchNormalization"]
 )
 
 

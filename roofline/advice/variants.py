@@ -4,7 +4,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from roofline.advice.plan import choose_plan, match_pins
+from roofline.advice.hazards import fp16_hazards
+from roofline.advice.plan import Pinned, choose_plan, match_pins
 from roofline.errors import RooflineError
 from roofline.layers.flow import Flow
 from roofline.layers.fusion import fuse
@@ -39,12 +40,13 @@ def parse_precisions(asked: str | Sequence[str]) -> list[str]:
 
 
 class Variants:
-    def __init__(self, workload: Workload, pin: Mapping[str, str] | None = None) -> None:
+    def __init__(self, workload: Workload, pin: Mapping[str, str] | Pinned | None = None) -> None:
         self.flow = Flow(workload)
         self.existing = existing_placement(self.flow)
-        self.pinned = match_pins(self.flow, pin or {})
+        self.pinned = pin if isinstance(pin, Pinned) else match_pins(self.flow, pin or {})
         self._kernels: dict[tuple[object, ...], list[Kernel]] = {}
         self._variants: dict[tuple[str, Hardware | None], Variant] = {}
+        self._plans: dict[tuple[str, Hardware], Variant] = {}
 
     @functools.cached_property
     def own_floats(self) -> set[str]:
@@ -80,8 +82,11 @@ class Variants:
 
     def planned(self, precision: str, hardware: Hardware) -> Variant:
         """With our own placement, whatever Q/DQ nodes the graph has."""
-        engine = self.engine(rest_precision(hardware), replace(UNQUANTIZED, fp32=self.pinned.fp32))
-        return Variant(precision, engine, choose_plan(engine, hardware, precision, self.pinned), planned=True)
+        if (precision, hardware) not in self._plans:
+            engine = self.engine(rest_precision(hardware), replace(UNQUANTIZED, fp32=self.pinned.fp32))
+            placement = choose_plan(engine, hardware, precision, self.pinned)
+            self._plans[precision, hardware] = Variant(precision, engine, placement, planned=True)
+        return self._plans[precision, hardware]
 
     def engine(self, floats: str | None, placement: Placement) -> Engine:
         attention = floats != "fp32" if floats else bool(self.own_floats - {"fp32"})
@@ -93,6 +98,14 @@ class Variants:
     @functools.cached_property
     def _has_softmax(self) -> bool:
         return any(node.op == "Softmax" for node in self.flow.nodes)
+
+
+def guarded(workload: Workload, pin: Mapping[str, str] | None) -> Variants:
+    """As it is built and shipped: with the nodes that FP16 would break held in FP32, unless the user pins them."""
+    variants = Variants(workload, pin)
+    pinned = variants.pinned
+    hazards = {node.name for nodes in fp16_hazards(variants.flow).values() for node in nodes}
+    return Variants(workload, replace(pinned, fp32=pinned.fp32 | (hazards - pinned.fp16 - pinned.quantized)))
 
 
 def rest_precision(hardware: Hardware) -> str:

@@ -1,0 +1,52 @@
+"""The command line: one thin module for each command. Each imports its work only when it runs."""
+
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from roofline import __version__
+from roofline.cli import analyze, diff, hw, measure, quantize, report, size, sweep
+from roofline.errors import RooflineError
+from roofline.report.text import printable
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _command in (analyze.analyze, measure.measure, quantize.quantize, sweep.sweep, size.size, diff.diff, report.report):
+    app.command()(_command)
+app.add_typer(hw.app, name="hw")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"roofline {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False) -> None:
+    """What limits an ONNX model on an NVIDIA GPU, and where INT8 or FP16 pays."""
+
+
+def run(arguments: Sequence[str]) -> int:
+    """The exit status: 1 for a failed check or bad input, 2 for a misuse of options."""
+    try:
+        app(list(arguments), prog_name="roofline")
+    except RooflineError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    return 0
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # starting NumPy's threads takes longer than a small analysis
+    gc.set_threshold(200_000)  # a graph is many small objects that all stay alive
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    status = run(sys.argv[1:])
+    gc.freeze()  # or Python walks them all once more on the way out
+    sys.exit(status)

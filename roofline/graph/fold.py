@@ -53,7 +53,9 @@ def _measure(op: str, attrs: Attrs, data: Form, outputs: tuple[Form, ...]) -> tu
 
 
 def _slice(attrs: Attrs, _: Any, data: Array, *bounds: Array | None) -> Array:
-    starts, ends, axes, steps = (*bounds, None, None)[:4] if bounds else (*map(attrs.get, ("starts", "ends", "axes")), None)
+    starts, ends, axes, steps = (
+        (*bounds, None, None)[:4] if bounds else (*map(attrs.get, ("starts", "ends", "axes")), None)
+    )
     starts, ends = np.ravel(np.asarray(starts)).tolist(), np.ravel(np.asarray(ends)).tolist()
     index = [slice(None)] * data.ndim
     for i, axis in enumerate(range(len(starts)) if axes is None else axes):

@@ -17,6 +17,7 @@ from roofline.graph.model import Model
 from roofline.units import dims
 
 MAX_SIZE = 2**31 - 1  # of one dimension, as in TensorRT
+ASSUMED_BATCH = "The batch is dynamic and was not given, so it is 1. Set it with --batch."
 
 _BATCH = re.compile(r"\w*batch\w*|n|b|bs|bsz", re.IGNORECASE)
 _NOT_BATCH = re.compile(r"seq|len|time|frame|token|sample|num|point|height|width|^[lst]$", re.IGNORECASE)
@@ -29,11 +30,10 @@ SHAPE_OPERANDS = {
     "Reshape": (1,), "Expand": (1,), "Tile": (1,), "ConstantOfShape": (0,), "Range": (0, 1, 2), "TopK": (1,),
     "Resize": (1, 2, 3), "Upsample": (1,), "Slice": (1, 2, 3, 4), "Pad": (1, 3), "Split": (1,), "OneHot": (1,),
     "Squeeze": (1,), "Unsqueeze": (1,), "Loop": (0,), "If": (0,),
-    **{f"Reduce{kind}": (1,) for kind in "Sum Mean Max Min Prod L1 L2 SumSquare LogSum LogSumExp".split()},
+    **{f"Reduce{kind}": (1,) for kind in ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]},
 }  # fmt: skip
 _SHAPE_ARITHMETIC = frozenset(
-    "Cast Concat Gather Slice Split Squeeze Unsqueeze Reshape Identity Add Sub Mul Div Mod Neg Min Max Floor Ceil "
-    "Where Equal Not".split()
+    ["Cast", "Concat", "Gather", "Slice", "Split", "Squeeze", "Unsqueeze", "Reshape", "Identity", "Add", "Sub", "Mul", "Div", "Mod", "Neg", "Min", "Max", "Floor", "Ceil", "Where", "Equal", "Not"]
 )
 
 Declared = tuple[int | str, ...]  # a dynamic dimension is its name, or ""
@@ -93,6 +93,14 @@ def shape_tensors(model: Model) -> dict[str, int]:
     return {name: size for name, size in sizes.items() if name in wanted}
 
 
+def build_shapes(model: Model, inputs: Sequence[Tensor]) -> dict[str, Shape]:
+    """What TensorRT must be told to build for these inputs: dynamic shapes, and the values of shape tensors."""
+    declared = declared_inputs(model)
+    shapes = {tensor.name: tensor.shape for tensor in inputs if not is_static(declared[tensor.name])}
+    given = {t.name: value for t in inputs if t.dtype != "bool" and (value := t.value) is not None}
+    return shapes | {name: tuple(map(int, value.flat)) for name, value in given.items() if name in shape_tensors(model)}
+
+
 def resolve_inputs(model: Model, pins: Pins) -> Inputs:
     declared = declared_inputs(model)
     _check_pins(declared, pins)
@@ -127,7 +135,7 @@ def resolve_inputs(model: Model, pins: Pins) -> Inputs:
     protos = _input_protos(model)
     tensors = tuple(_tensor(name, protos[name], shape, values.get(name)) for name, shape in resolved.items())
     rebatched = not dynamic and batch not in (None, 1)
-    notes = ["The batch is dynamic and was not given, so it is 1. Set it with --batch."] * assumed
+    notes = [ASSUMED_BATCH] * assumed
     notes += [f"The export fixes the batch at 1. To build for {batch}, export the model again."] * rebatched
     if not axes:
         batch = next((tensor.shape[0] for tensor in tensors if len(tensor.shape) > 1), None)
@@ -216,7 +224,9 @@ def evaluate(size: int | str, symbols: Mapping[str, int]) -> int:
     def value(node: ast.expr) -> int:
         if isinstance(node, ast.BinOp):
             return _ARITHMETIC[type(node.op)](value(node.left), value(node.right))
-        return node.value if isinstance(node, ast.Constant) and isinstance(node.value, int) else symbols[ast.unparse(node)]
+        return (
+            node.value if isinstance(node, ast.Constant) and isinstance(node.value, int) else symbols[ast.unparse(node)]
+        )
 
     if isinstance(size, int):
         return size

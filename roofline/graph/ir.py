@@ -14,7 +14,9 @@ Shape = tuple[int, ...]  # a negative size is unknown
 UNRANKED: Shape = (-2,)
 
 _SHORT_NAMES = {"FLOAT": "fp32", "FLOAT16": "fp16", "BFLOAT16": "bf16", "DOUBLE": "fp64", "FLOAT8E4M3FN": "fp8"}
-DTYPE_NAMES: dict[int, str] = {code: _SHORT_NAMES.get(name, name.lower()) for name, code in TensorProto.DataType.items()}
+DTYPE_NAMES: dict[int, str] = {
+    code: _SHORT_NAMES.get(name, name.lower()) for name, code in TensorProto.DataType.items()
+}
 DTYPE_CODES = {name: code for code, name in DTYPE_NAMES.items()}
 FLOATS = frozenset({"fp64", "fp32", "fp16", "bf16"})
 BITS = {name: int(width[0]) for name in DTYPE_CODES if (width := re.findall(r"\d+", name))}

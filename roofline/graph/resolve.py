@@ -17,7 +17,9 @@ from roofline.graph.shapes import ContradictionError, NoRuleError, infer
 from roofline.units import dims
 
 Scope = MutableMapping[str, Tensor]
-_RANDOM = frozenset({"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial"})
+_RANDOM = frozenset(
+    {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial"}
+)
 _SHAPE_ONLY = frozenset({"Shape", "Size"})
 
 
@@ -43,7 +45,9 @@ class _Walker:
 
     def run(self, outer: Scope, block: Block, inputs: Sequence[Tensor], suffix: str) -> Body:
         local = {**block.initializers, **dict(zip(block.inputs, inputs))}
-        scope: Scope = outer | local if block is self.model.block and isinstance(outer, dict) else ChainMap(local, outer)
+        scope: Scope = (
+            outer | local if block is self.model.block and isinstance(outer, dict) else ChainMap(local, outer)
+        )
         nodes = []
         for operation in block.operations:
             node = self._node(operation, scope, block, suffix)

@@ -52,4 +52,6 @@ class Flow:
 
 def is_integer_op(node: Node) -> bool:
     """The QOperator forms, which take quantized tensors with no DequantizeLinear."""
-    return node.op.startswith(("QLinear", "DynamicQuantize")) or "Integer" in node.op or node.op in ("QGemm", "QAttention")
+    return (
+        node.op.startswith(("QLinear", "DynamicQuantize")) or "Integer" in node.op or node.op in ("QGemm", "QAttention")
+    )

@@ -26,8 +26,11 @@ def fuse(flow: Flow, placement: Placement = UNQUANTIZED, *, attention: bool = Tr
     for node in flow.nodes if attention else ():
         if node.op == "Softmax" and flow.family(node) == "softmax":
             fuser.attention(node)
-    # Backwards, so that of two convolutions that meet in a residual Add, the later takes it.
-    for node in reversed(flow.nodes):
+    # Deepest first: of two convolutions that meet in a residual Add, the main branch takes it, not the shortcut.
+    depth: dict[Node | None, int] = {None: 0}
+    for node in flow.nodes:
+        depth[node] = 1 + max((depth[flow.producer.get(source)] for source in flow.sources(node)), default=0)
+    for node in sorted(reversed(flow.nodes), key=depth.__getitem__, reverse=True):
         if flow.family(node) in (*CONVOLUTIONS, "matmul") and node not in fuser.group:
             fuser.epilogue(node)
     for node in reversed(flow.nodes):
@@ -143,7 +146,9 @@ class _Fuser:
                 return True
             return node.op in ("Add", "Sum", "Min", "Max") and new[0].size == size and self.flow.family(lead) == "conv"
 
-        feeders = [node for position in (0, 1) if position < len(lead.inputs) and (node := self._feeder(lead, position))]
+        feeders = [
+            node for position in (0, 1) if position < len(lead.inputs) and (node := self._feeder(lead, position))
+        ]
         absorbs = _pads_with_zeros if convolves else _swaps_last_axes
         prologue = [node for node in dict.fromkeys(feeders) if absorbs(node) and node.outputs[0] not in self.fenced]
         self._join([*prologue, *self._follow(lead, accepts, self.fenced)])
@@ -183,7 +188,11 @@ class _Fuser:
             if len(sources) == 1:
                 source, lead = sources.pop(), group[0]
                 split = flow.producer.get(source)
-                if flow.family(lead) in ("conv", "matmul") and lead.inputs[1].constant and lead.attrs.get("group", 1) == 1:
+                if (
+                    flow.family(lead) in ("conv", "matmul")
+                    and lead.inputs[1].constant
+                    and lead.attrs.get("group", 1) == 1
+                ):
                     names = [node.name for node in group]
                     state = (lead.name, 0) in self.placement.activations, not self.placement.fp32.isdisjoint(names)
                     window = lead.inputs[1].shape[2:], lead.inputs[0].shape, repr(lead.attrs)

@@ -16,7 +16,19 @@ _WRITE_IN_PLACE = (*CONVOLUTIONS, "pointwise", "pool")
 _RANK = {
     family: rank
     for rank, family in enumerate(
-        (*CONTRACTIONS, "pool", "norm", "softmax", "reduce", "resize", "other", "scatter", "gather", "pointwise", "move")
+        (
+            *CONTRACTIONS,
+            "pool",
+            "norm",
+            "softmax",
+            "reduce",
+            "resize",
+            "other",
+            "scatter",
+            "gather",
+            "pointwise",
+            "move",
+        )
     )
 }
 

@@ -57,7 +57,14 @@ def quantizer(flow: Flow, tensor: Tensor) -> Node | None:
     while True:
         if tensor.constant:
             node = flow.workload.folded.get(tensor)
-            passes = node is not None and node.op in ("Transpose", "Reshape", "Cast", "Identity", "Squeeze", "Unsqueeze")
+            passes = node is not None and node.op in (
+                "Transpose",
+                "Reshape",
+                "Cast",
+                "Identity",
+                "Squeeze",
+                "Unsqueeze",
+            )
         else:
             node = flow.producer.get(tensor)
             passes = node is not None and flow.family(node) in TRANSPARENT

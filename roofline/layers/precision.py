@@ -39,9 +39,13 @@ class Engine:
                 maps.update(access.tensor for access in kernel.outputs)
 
     def layers(self, placement: Placement) -> list[Layer]:
-        placement = self._propagated(placement)
+        placement = self.propagated(placement)
         demands = self.demands(placement)
-        layers = [layer for tensor in self.flow.workload.graph.inputs for layer in self.entry(tensor, demands[tensor], placement)]
+        layers = [
+            layer
+            for tensor in self.flow.workload.graph.inputs
+            for layer in self.entry(tensor, demands[tensor], placement)
+        ]
         for kernel in self.kernels:
             layers += self.emit(kernel, placement, [demands[access.tensor] for access in kernel.outputs])
         return layers
@@ -58,7 +62,12 @@ class Engine:
     def outside_demands(self) -> dict[Tensor, Demand]:
         """Those of the graph's outputs, and of nodes that are in no kernel."""
         flow = self.flow
-        demands = {flow.root(t): Demand.QUANTIZED if BITS[t.dtype] == 8 and self.flow.is_real(flow.root(t)) else Demand.ANY_LAYOUT for t in flow.workload.graph.outputs}
+        demands = {
+            flow.root(t): Demand.QUANTIZED
+            if BITS[t.dtype] == 8 and self.flow.is_real(flow.root(t))
+            else Demand.ANY_LAYOUT
+            for t in flow.workload.graph.outputs
+        }
         outside = (node for node in flow.nodes if flow.family(node) in ("control", "uncounted"))
         return demands | {source: Demand.FLOAT for node in outside for source in flow.sources(node)}
 
@@ -67,7 +76,7 @@ class Engine:
             return Demand.QUANTIZED
         return Demand.ANY_LAYOUT if _multiplies_quantized(kernel, placement) else Demand.FLOAT
 
-    def _propagated(self, placement: Placement) -> Placement:
+    def propagated(self, placement: Placement) -> Placement:
         """TensorRT moves a Q node up through the layers that only pick or move values."""
         if not placement.activations:
             return placement
@@ -153,7 +162,11 @@ class Engine:
 
         precision = low if runs_low else "fp32" if wide else self.floats or own_precision(kernel)
         layer = kernel_layer(kernel, precision, tuple(operands), tuple(views))
-        conversions = [before, after] if kernel.trips == 1 else [[replace(c, trips=kernel.trips) for c in side] for side in (before, after)]
+        conversions = (
+            [before, after]
+            if kernel.trips == 1
+            else [[replace(c, trips=kernel.trips) for c in side] for side in (before, after)]
+        )
         return [*conversions[0], *([] if _does_nothing(layer) else [layer]), *conversions[1]]
 
     def _quantize(self, tensor: Tensor, source: Operand, placement: Placement, reason: str) -> Layer:
@@ -184,7 +197,11 @@ class Engine:
                 kernel = describe(self.flow, [node], in_place=False)
 
                 def dtype(tensor: Tensor, precision: str = layer.precision) -> str:
-                    return precision if self.flow.is_real(tensor) and (self.floats or BITS[precision] == 8) else tensor.dtype
+                    return (
+                        precision
+                        if self.flow.is_real(tensor) and (self.floats or BITS[precision] == 8)
+                        else tensor.dtype
+                    )
 
                 operands = (
                     *(_operand(a, "input", dtype(a.tensor)) for a in kernel.inputs),

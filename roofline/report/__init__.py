@@ -1,0 +1,1 @@
+"""Renderers. Each takes a saved or fresh result, and nothing else."""

@@ -60,6 +60,13 @@ def _arithmetic(products: Sequence[Product], trips: int) -> str:
         return f"{len(products)} products"
     terms = []
     for p in products:
-        factors = [(p.count, "products"), (p.m, "rows"), (p.n, "outputs"), (p.k, "inputs"), (p.taps, "taps"), (trips, "trips")]
+        factors = [
+            (p.count, "products"),
+            (p.m, "rows"),
+            (p.n, "outputs"),
+            (p.k, "inputs"),
+            (p.taps, "taps"),
+            (trips, "trips"),
+        ]
         terms.append(" x ".join(f"{n:,} {what}" for n, what in factors if n > 1) or "1")
     return " + ".join(terms)

@@ -131,7 +131,9 @@ def _memory_us(layer: Layer, hardware: Hardware) -> float:
     hits = 1 / (1 + (activations / capacity) ** 2) if capacity else 0
     traffic = weights + activations * (1 - hits + hits / constants.l2_speedup)
     bandwidth = hardware.attainable.bandwidth_gbs or hardware.bandwidth_gbs * _SUSTAINED_BANDWIDTH
-    share = 1 if layer.family in CONTRACTIONS else constants.reformat if layer.kind == "overhead" else constants.streaming
+    share = (
+        1 if layer.family in CONTRACTIONS else constants.reformat if layer.kind == "overhead" else constants.streaming
+    )
     return traffic / (bandwidth * share) / 1e3
 
 

@@ -160,7 +160,9 @@ def _parse(table: dict[str, Any], where: str, mode: str) -> Hardware:
 
 
 def _overlaid(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    nested = {k: _overlaid(base[k], v) for k, v in changes.items() if isinstance(v, dict) and isinstance(base.get(k), dict)}
+    nested = {
+        k: _overlaid(base[k], v) for k, v in changes.items() if isinstance(v, dict) and isinstance(base.get(k), dict)
+    }
     return base | changes | nested
 
 
@@ -180,4 +182,6 @@ def _refuse_bad_numbers(where: str, table: dict[str, Any]) -> None:
         if isinstance(value, dict):
             _refuse_bad_numbers(where, value)
         elif isinstance(value, int | float) and not (math.isfinite(value) and 0 < value < 1e6):
-            raise RooflineError(f"{where}: `{key}` is {value}. It must be above 0 and below a million, in its own unit.")
+            raise RooflineError(
+                f"{where}: `{key}` is {value}. It must be above 0 and below a million, in its own unit."
+            )

@@ -1,0 +1,68 @@
+"""The nodes that are known to lose accuracy in FP16, from the graph's structure alone."""
+
+from collections import defaultdict
+
+from roofline.graph.ir import FLOATS, Node
+from roofline.layers.flow import Flow
+
+SQUARES = "a written-out norm squares its input, which overflows FP16 above 256"
+EXP = "Exp overflows FP16 for inputs above 11"
+LONG_SUM = "a sum of over 1,024 values can overflow FP16, or lose its small terms"
+ANGLES = "positions above 2,048 are not exact in FP16, so their sines and cosines go wrong"
+_LONG = 1024
+_SUMS = ("ReduceSum", "ReduceL1", "ReduceLogSum", "CumSum")
+_NORM_TAIL = ("ReduceMean", "ReduceSum", "Add", "Sqrt", "Reciprocal", "Div", "Pow", "Clip", "Max", "Cast")
+
+
+def fp16_hazards(flow: Flow) -> dict[str, list[Node]]:
+    """By reason: the nodes to keep in FP32 when nothing is known of the values that they see."""
+    found: dict[str, list[Node]] = defaultdict(list)
+    for node in flow.nodes:
+        if not node.inputs or node.inputs[0].dtype not in FLOATS:
+            continue
+        if node.op in ("ReduceSumSquare", "ReduceL2") or (
+            _squares(node) and _read_by(flow, node, "ReduceMean", "ReduceSum")
+        ):
+            found[SQUARES] += _with_followers(flow, node, _NORM_TAIL)
+        elif node.op in ("Exp", "ReduceLogSumExp"):
+            found[EXP] += _with_followers(flow, node, ("ReduceSum", "Add", "Div", "Log"))
+        elif node.op in _SUMS and _terms(node) > _LONG:
+            found[LONG_SUM] += _with_followers(flow, node, ("Div",))
+        elif node.op in ("Sin", "Cos"):
+            found[ANGLES] += _from_integers(flow, node)
+    return {reason: list(dict.fromkeys(nodes)) for reason, nodes in found.items() if nodes}
+
+
+def _squares(node: Node) -> bool:
+    return node.op == "Pow" or (node.op == "Mul" and node.inputs[0] is node.inputs[1])
+
+
+def _read_by(flow: Flow, node: Node, *ops: str) -> bool:
+    return any(reader.op in ops for reader in flow.readers[node.outputs[0]])
+
+
+def _terms(node: Node) -> int:
+    if node.op == "CumSum":
+        axis = node.inputs[1].value
+        return 0 if axis is None or node.inputs[0].size < 0 else int(node.inputs[0].shape[axis.item()])
+    return node.inputs[0].size // max(node.outputs[0].size, 1)
+
+
+def _with_followers(flow: Flow, node: Node, ops: tuple[str, ...]) -> list[Node]:
+    """A large value has to stay in FP32 up to the division or logarithm that brings it back."""
+    chain = [node]
+    for member in chain:
+        if member.op not in ("Div", "Log") and len(chain) < 8:
+            chain += [reader for reader in flow.readers[member.outputs[0]] if reader.op in ops and reader not in chain]
+    return chain
+
+
+def _from_integers(flow: Flow, node: Node) -> list[Node]:
+    """The short way from a Cast of integers to this node, if there is one."""
+    chain = [node]
+    for member in chain:
+        if member.op == "Cast" and member.inputs[0].dtype not in FLOATS:
+            return chain
+        if len(chain) < 12:
+            chain += [flow.producer[source] for source in flow.sources(member) if source in flow.producer]
+    return []

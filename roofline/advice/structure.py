@@ -1,0 +1,156 @@
+"""What a change to the model or to the way it is run could gain, beyond precision."""
+
+from collections.abc import Iterator
+
+from roofline.advice.context import NOTICEABLE, Context, grouped, label, subject
+from roofline.advice.hazards import fp16_hazards
+from roofline.layers.fusion import fusable_head
+from roofline.layers.kernel import CONTRACTIONS
+from roofline.layers.layer import Layer
+from roofline.result import Finding, LayerResult, Run
+from roofline.roof.forecast import ALIGNMENT, STEM_CHANNELS, forecast, padded
+from roofline.roof.hardware import Hardware
+from roofline.units import counted, duration, scaled
+
+_STREAM_LAUNCH_MS = 0.0013  # a kernel launched on a stream costs this much more than in a graph (A100, H100)
+_NO_SPARSITY = ("turing", "default")
+
+
+def _names(layers: list[LayerResult]) -> tuple[str, ...]:
+    return tuple(layer.name for layer in layers)
+
+
+def by_bound(run: Run, hardware: Hardware) -> Iterator[Finding]:
+    layers, total = run.kernels(), run.ms
+    launched = [layer for layer in layers if layer.limit == "launch"]
+    if (time := sum(layer.ms for layer in launched)) > 0.2 * total:
+        yield Finding(
+            topic="launch",
+            action="Run it in a CUDA graph, and with a larger batch if you can",
+            reason=f"{counted(len(launched), 'kernel')} ({time / total:.0%} of the time) spend longer starting than "
+            "working, so INT8 gains them nothing. The forecast assumes a CUDA graph; this is the cost of going without.",
+            saving_ms=len(layers) * _STREAM_LAUNCH_MS,
+            ceiling=True,
+            layers=_names(launched),
+        )
+    streaming = [x for x in layers if x.macs and x.bound == "bandwidth" and 2 * x.weight_bytes > x.bytes]
+    weights_ms = sum(layer.weight_bytes for layer in streaming) / hardware.bandwidth_gbs / 1e6
+    if weights_ms > 5 * NOTICEABLE * total:
+        yield Finding(
+            topic="batch",
+            action="Use a larger batch, to reuse the weights",
+            reason=f"Most of the traffic of {subject(streaming)} is {scaled(sum(x.weight_bytes for x in streaming), 'B')}"
+            " of weights, read once whatever the batch. Twice the batch halves that for each sample.",
+            saving_ms=weights_ms / 2,
+            ceiling=True,
+            layers=_names(streaming),
+        )
+    dense = [layer for layer in layers if layer.matrix_flops and layer.bound == "compute" and layer.limit != "launch"]
+    if (time := sum(layer.ms for layer in dense)) > 0.2 * total:
+        spare = sum(layer.compute_ms - max(layer.compute_ms / 2, layer.memory_ms) for layer in dense)
+        sparsity = hardware.architecture not in _NO_SPARSITY
+        yield Finding(
+            topic="sparsity" if sparsity else "operations",
+            action="Cut operations: prune to 2:4 sparsity, or use fewer channels" if sparsity else "Cut operations",
+            reason=f"{time / total:.0%} of the time is in {counted(len(dense), 'compute-bound layer')}. Halving their "
+            f"{scaled(sum(layer.flops for layer in dense), 'FLOP')} lowers the roofline by {duration(spare)} at most.",
+            saving_ms=spare,
+            ceiling=True,
+            layers=_names(dense),
+        )
+
+
+def alignment(layers: list[Layer], hardware: Hardware, total_ms: float) -> Iterator[Finding]:
+    def misaligned(layer: Layer) -> tuple[int, ...]:
+        _, n, k, _, groups = layer.products[0]
+        sizes = (n,) if k <= STEM_CHANNELS else (k, n)
+        return tuple(
+            size for size in sizes if size % ALIGNMENT[layer.precision] and size > STEM_CHANNELS and groups == 1
+        )
+
+    weighted = [
+        x
+        for x in layers
+        if x.family in ("conv", "matmul") and x.products and any(o.role == "weight" for o in x.operands)
+    ]
+    for group in grouped(filter(misaligned, weighted), lambda layer: (misaligned(layer)[0], layer.precision)):
+        size, multiple = misaligned(group[0])[0], ALIGNMENT[group[0].precision]
+        up = padded(size, multiple)
+        waste = sum(forecast(layer, hardware).ms for layer in group) * (1 - size / up)
+        if waste > NOTICEABLE / 2 * total_ms:
+            names = tuple(layer.name for layer in group)
+            choices = f"{up - multiple} or {up}" if up > multiple else str(up)
+            yield Finding(
+                topic="alignment",
+                action=f"Use {choices} channels, not {size}, in {label(names)}",
+                reason=f"{group[0].precision.upper()} tensor cores take multiples of {multiple}, so {size} is padded to "
+                f"{up} and {1 - size / up:.0%} of the work is on zeros.",
+                saving_ms=waste,
+                ceiling=True,
+                layers=names,
+            )
+
+
+def blocked_fusions(context: Context, layers: list[Layer], total_ms: float) -> Iterator[Finding]:
+    flow = context.variants.flow
+    made_by = {node: layer for layer in layers if layer.kind == "kernel" for node in layer.nodes}
+    blocked: list[tuple[Layer, str]] = []
+    for layer in layers:
+        if layer.kind != "kernel" or layer.family not in ("pointwise", "softmax"):
+            continue
+        sources = flow.sources(layer.nodes[0])
+        before = made_by.get(flow.producer[sources[0]]) if sources and sources[0] in flow.producer else None
+        if before is None or before.family not in CONTRACTIONS or not before.products:
+            continue
+        if layer.family == "softmax":
+            attends = before.family == "matmul" and not before.nodes[0].input(1).constant
+            if attends and not fusable_head(head := before.products[0].k):
+                blocked.append((layer, f"attention fuses only for head sizes of 16 to 256 in steps of 8, not {head}"))
+        elif len(sources) == 1 and sources[0] in flow.exits:
+            blocked.append((layer, "its input is also an output of the model"))
+        elif len(sources) == 1 and any(made_by.get(reader) is not layer for reader in flow.readers[sources[0]]):
+            blocked.append((layer, "another layer reads its input too"))
+    for group in grouped(blocked, lambda item: item[1]):
+        names = tuple(layer.name for layer, _ in group)
+        time = sum(forecast(layer, context.hardware).ms for layer, _ in group)
+        if time > NOTICEABLE * total_ms:
+            size = scaled(sum(layer.bytes for layer, _ in group), "B")
+            reason = f"It is a kernel of its own, moving {size} in all, because {group[0][1]}."
+            yield Finding(
+                topic="fusion",
+                action=f"Let {label(names)} fuse",
+                reason=reason,
+                saving_ms=time,
+                ceiling=True,
+                layers=names,
+            )
+
+
+def numerical_risks(context: Context, quantized: Run | None) -> Iterator[Finding]:
+    flow = context.variants.flow
+    for reason, nodes in fp16_hazards(flow).items():
+        yield Finding(
+            topic="accuracy",
+            action=f"Keep {label([node.name for node in nodes])} in FP32",
+            reason=f"{reason[0].upper()}{reason[1:]}. `roofline quantize` guards such nodes.",
+            layers=tuple(node.name for node in nodes),
+            precision="fp32",
+        )
+    if softmaxes := tuple(node.name for node in flow.nodes if node.op in ("Softmax", "LogSoftmax")):
+        yield Finding(
+            topic="accuracy",
+            action=f"Check the input range of {label(softmaxes)}",
+            reason="Scores past 65,504 become NaN in FP16, and Softmax magnifies smaller errors. `roofline quantize "
+            "--samples` reports each range.",
+            layers=softmaxes,
+        )
+    if quantized is not None:
+        multiplying = [layer for layer in quantized.layers if layer.macs]
+        heads = [layer for layer in multiplying[-1:] if layer.precision == "int8"]
+        head = f" The output head, {heads[0].name}, is often the most sensitive layer." if heads else ""
+        yield Finding(
+            topic="accuracy",
+            action="Check INT8's accuracy with `roofline quantize --samples`",
+            reason=f"This advice is about speed alone. That command moves sensitive layers back to FP16.{head}",
+            layers=_names(heads),
+        )

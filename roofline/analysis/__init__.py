@@ -1,0 +1,1 @@
+"""Runs the steps in order, and gathers what they found into a `Result`."""

@@ -1,0 +1,120 @@
+"""`analyze`: a model and a device in, a `Result` out."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from roofline.advice.advise import advise
+from roofline.advice.variants import PRECISIONS, Variants, parse_precisions, rest_precision
+from roofline.analysis.recorded import from_layers_alone, run_of_recording
+from roofline.errors import RooflineError
+from roofline.files import PathLike
+from roofline.graph.inputs import Pins, build_shapes
+from roofline.graph.model import ModelSource, read_model
+from roofline.graph.resolve import resolve
+from roofline.result import Result, Run
+from roofline.roof.anchor import anchored
+from roofline.roof.cost import predicted_run
+from roofline.roof.hardware import Hardware, HardwareSource, load_hardware
+from roofline.trt.checks import recorded_pins
+from roofline.trt.command import profiling_command
+from roofline.trt.files import read_recording
+from roofline.trt.recording import Recording
+from roofline.work.count import count
+from roofline.work.summary import summarize
+
+
+def analyze(
+    model: ModelSource | None,
+    hw: HardwareSource,
+    *,
+    precision: str | Sequence[str] | None = None,
+    batch: int | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    values: Mapping[str, Sequence[float]] | None = None,
+    pin: Mapping[str, str] | None = None,
+    fusion: bool = True,
+    profile: PathLike | None = None,
+    layers: PathLike | None = None,
+    log: PathLike | None = None,
+    latency_ms: float | None = None,
+    measured_on: HardwareSource | None = None,
+    tensorrt: int = 10,
+) -> Result:
+    """Places a model's layers under a device's roofs. Each argument is the command's option of the same name."""
+    hardware = load_hardware(hw)
+    precisions = parse_precisions(precision) if precision else []
+    pins = Pins(batch, shapes or {}, dims or {}, values or {})
+    if profile is None and layers is None and log is None:
+        if model is None:
+            raise RooflineError("Give an ONNX model, or a detailed layer file with --layers.")
+        if latency_ms is not None or measured_on is not None:
+            raise RooflineError("--latency and --measured-on describe a profile. Give it with --profile.")
+        parsed = read_model(model)
+        graph = resolve(parsed, pins)
+        result = predict(Variants(count(graph), pin), hardware, precisions, fusion=fusion)
+        command = profiling_command(parsed.name, build_shapes(parsed, graph.inputs), tensorrt, result)
+        return replace(result, advice=replace(result.advice, trtexec=command))
+
+    if latency_ms is not None and not 0 < latency_ms < math.inf:
+        raise RooflineError(f"--latency must be a time above 0, in milliseconds, not {latency_ms}.")
+    if not fusion:
+        raise RooflineError("--no-fusion cannot go with a profile, whose layers are fused already.")
+    recordings = [read_recording(path, layers, log) for path in _engines(profile)]
+    if latency_ms is not None:
+        recordings = [replace(recording, latency_ms=latency_ms) for recording in recordings]
+    if model is None:
+        return from_layers_alone(recordings[0], hardware)
+    if any(recording.input_shapes != recordings[0].input_shapes for recording in recordings):
+        raise RooflineError(f"The runs in {profile} have different shapes. Give one of its folders.")
+    parsed = read_model(model)
+    variants = Variants(count(resolve(parsed, recorded_pins(recordings[0], parsed, pins))), pin or recordings[0].pin)
+    device = hardware if measured_on is None else load_hardware(measured_on)
+    return review(variants, recordings, hardware, device, precisions)
+
+
+def review(
+    variants: Variants, recordings: Sequence[Recording], hardware: Hardware, device: Hardware, precisions: Sequence[str]
+) -> Result:
+    """Recordings made on `device`, and for other precisions, or other `hardware`, forecasts anchored on the first."""
+    recorded = [run_of_recording(variants, recording, device, precisions[:1]) for recording in recordings]
+    first = recorded[0]
+    label = f"measured in {first.precision.upper()}" + (f" on {device.name}" if device is not hardware else "")
+    anchor = (first, label) if first.source == "measured" else None
+    runs = recorded if device is hardware else []
+    for name in precisions or ([] if runs else variants.default_precisions(hardware)):
+        if all(run.precision != name for run in runs):
+            run = _predicted(variants, name, hardware)
+            runs.append(anchored(run, *anchor) if anchor else run)
+    runs.sort(key=lambda run: precisions.index(run.precision) if run.precision in precisions else -1)
+    advice = advise(variants, hardware, runs if anchor else [], anchor)
+    return Result(model=summarize(variants.flow.workload), hardware=hardware.summary(), runs=tuple(runs), advice=advice)
+
+
+def predict(variants: Variants, hardware: Hardware, precisions: Sequence[str], *, fusion: bool = True) -> Result:
+    names = precisions or variants.default_precisions(hardware)
+    runs = [_predicted(variants, name, hardware, fusion) for name in names]
+    model = summarize(variants.flow.workload)
+    if not fusion:
+        model = replace(model, notes=(*model.notes, "Each node stands alone here. The advice is for the fused model."))
+    advice = advise(variants, hardware, runs if fusion else [])
+    return Result(model=model, hardware=hardware.summary(), runs=tuple(runs), advice=advice)
+
+
+def _predicted(variants: Variants, precision: str, hardware: Hardware, fusion: bool = True) -> Run:
+    variant = variants.get(precision, hardware)
+    notes = []
+    if variant.planned and not variant.placement.quantizes:
+        rest = rest_precision(hardware).upper()
+        notes.append(f"{precision.upper()} would not pay, so every layer stays in {rest}. To force it: --pin '*=int8'.")
+    layers = variant.layers if fusion else variant.engine.unfused(variant.layers)
+    return predicted_run(precision, layers, hardware, notes)
+
+
+def _engines(profile: PathLike | None) -> list[PathLike | None]:
+    """A folder from `measure` has a folder for each precision."""
+    if profile is None or not Path(profile).is_dir():
+        return [profile]
+    return [Path(profile, name) for name in PRECISIONS if Path(profile, name, "run.json").exists()] or [profile]

@@ -1,0 +1,63 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import roofline
+from roofline.cli import options as o
+from roofline.cli.console import show
+from roofline.report.text import printable
+
+
+def analyze(
+    hw: o.Hw,
+    model: Annotated[Path | None, typer.Argument(metavar="[MODEL]", help="An ONNX file.")] = None,
+    precision: o.Precision = None,
+    batch: o.Batch = None,
+    shape: o.Shape = None,
+    dim: o.Dim = None,
+    value: o.Value = None,
+    pin: o.Pin = None,
+    no_fusion: Annotated[bool, o.option("--no-fusion", help="Show each node as a layer of its own.")] = False,
+    profile: Annotated[
+        Path | None, o.option("--profile", help="trtexec's profile or log, or `measure`'s folder.")
+    ] = None,
+    layers: Annotated[Path | None, o.option("--layers", help="trtexec's --exportLayerInfo file.")] = None,
+    log: Annotated[Path | None, o.option("--log", help="trtexec's log, for the end-to-end latency.")] = None,
+    latency: Annotated[
+        str | None, o.option("--latency", metavar="MS", help="That latency, if there is no log.")
+    ] = None,
+    measured_on: Annotated[
+        str | None, o.option("--measured-on", help="The profile's device, if it is not --hw.")
+    ] = None,
+    trtexec: Annotated[
+        bool, o.option("--trtexec", help="Print only the trtexec command that makes those files.")
+    ] = False,
+    tensorrt: o.TensorRT = 10,
+    top: o.Top = 3,
+    json: o.Json = None,
+    csv: o.Csv = None,
+    html: o.Html = None,
+    plot: o.Plot = None,
+) -> None:
+    """Find what limits a model on a device, and which precision to use. Needs no GPU."""
+    o.check_outputs([json, csv, html, plot], [model, hw, profile, layers, log])
+    result = roofline.analyze(
+        model,
+        hw,
+        precision=precision,
+        batch=batch,
+        **o.pins(shape, dim, value),
+        pin=o.pinned(pin),
+        fusion=not no_fusion,
+        profile=profile,
+        layers=layers,
+        log=log,
+        latency_ms=o.milliseconds(latency, "--latency"),
+        measured_on=measured_on,
+        tensorrt=tensorrt,
+    )
+    if trtexec:
+        print(printable(result.advice.trtexec))
+    else:
+        show(result, top, json=json, csv=csv, html=html, plot=plot)

@@ -1,0 +1,42 @@
+"""Shows a finished result, and progress on the way to it."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from roofline.report.text import printable
+
+if TYPE_CHECKING:
+    from roofline.report.output import Reportable
+
+
+def show(result: "Reportable", top: int = 3, **files: Path | None) -> None:
+    from rich.console import Console
+
+    from roofline.report.output import for_terminal, write_report
+
+    write_report(result, **files)
+    if all(str(path) != "-" for path in files.values()):
+        console = Console(highlight=False, markup=False, emoji=False)
+        console.print(for_terminal(result, max(min(console.width, 110), 70), top), soft_wrap=True)
+
+
+@contextlib.contextmanager
+def status() -> Iterator[Callable[[str], None]]:
+    """One line on standard error that says what is going on, and for how long."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("", total=None)
+
+        def update(message: str) -> None:
+            steps = re.search(r"(\d+) of (\d+)$", message)
+            done, total = map(int, steps.groups()) if steps else (0, 1)
+            progress.update(task, description=printable(message), completed=done, total=total + 1)
+
+        yield update

@@ -1,0 +1,45 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from roofline.cli import options as o
+from roofline.cli.console import show, status
+
+app = typer.Typer(no_args_is_help=True, help="List, show or measure devices.")
+
+
+@app.command("list")
+def list_devices() -> None:
+    """The built-in devices, with their dense peaks."""
+    from roofline.report.hardware import device_list
+    from roofline.roof.hardware import device_names, load_hardware, modes
+
+    show(device_list({name: (load_hardware(name).summary(), modes(name)) for name in device_names()}))
+
+
+@app.command("show")
+def show_device(name: Annotated[str, typer.Argument(metavar="NAME|FILE")], json: o.Json = None) -> None:
+    """One device's ceilings, and where each figure comes from."""
+    from roofline.roof.hardware import load_hardware
+
+    o.check_outputs([json], [name])
+    show(load_hardware(name).summary(), json=json)
+
+
+@app.command()
+def probe(
+    output: Annotated[Path, typer.Option("-o", "--output", help="The hardware file to write.")] = Path("probed.toml"),
+    hw: Annotated[str | None, o.option("--hw", help="This GPU, where it cannot be identified.")] = None,
+) -> None:
+    """Measure the ceilings that this GPU really reaches, and write a file that --hw takes."""
+    from roofline.files import write_file
+    from roofline.live.probe import probe, to_toml
+
+    o.check_outputs([output], [hw])
+    with status() as progress:
+        hardware = probe(hw, progress=progress)
+    write_file(output, to_toml(hardware))
+    print(f"Wrote {output}. Give it to --hw.", file=sys.stderr)
+    show(hardware.summary())

@@ -1,0 +1,148 @@
+"""The options that several commands share, and their text turned into values."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from roofline.errors import RooflineError
+
+if TYPE_CHECKING:
+    from roofline.graph.ranges import ShapeRange
+
+
+def option(*names: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
+Hw = Annotated[str, option("--hw", metavar="NAME|FILE", help="A device from `roofline hw list`, or a TOML file.")]
+Precision = Annotated[str | None, option("--precision", help="Any of fp32,fp16,bf16,int8,fp8,int4,as-is.")]
+Batch = Annotated[int | None, option("--batch", help="The batch size.")]
+Shape = Annotated[list[str] | None, option("--shape", "--shapes", metavar="NAME:1x3x224x224", help="A tensor's shape.")]
+Dim = Annotated[list[str] | None, option("--dim", metavar="NAME=N", help="The size of a named dimension.")]
+Value = Annotated[list[str] | None, option("--value", metavar="NAME:2x3", help="A shape tensor's values.")]
+Pin = Annotated[list[str] | None, option("--pin", metavar="PATTERN=fp16", help="Hold nodes at int8, fp16 or fp32.")]
+MinShape = Annotated[list[str] | None, option("--min-shape", "--minShapes", help="A profile's smallest shapes.")]
+OptShape = Annotated[list[str] | None, option("--opt-shape", "--optShapes", help="A profile's usual shapes.")]
+MaxShape = Annotated[list[str] | None, option("--max-shape", "--maxShapes", help="A profile's largest shapes.")]
+Json = Annotated[Path | None, option("--json", metavar="FILE|-", help="Write the result as JSON.")]
+Csv = Annotated[Path | None, option("--csv", metavar="FILE|-", help="Write the layers as CSV.")]
+Html = Annotated[Path | None, option("--html", metavar="FILE", help="Write a report that works offline.")]
+Plot = Annotated[Path | None, option("--plot", metavar="FILE", help="Draw the chart: PNG, SVG or PDF.")]
+Top = Annotated[int, typer.Option("--top", min=1, help="How many layers and findings to show.")]
+TensorRT = Annotated[int, typer.Option("--tensorrt", help="The target's TensorRT: 8, 10 or 11.")]
+
+_SIZES = r"\d+(?:\s*[xX×,]\s*\d+)*|scalar"
+# A name may hold colons and commas, as TensorFlow's "input:0" does, so an entry ends only where sizes do.
+_ENTRY = re.compile(rf"""\s*(?:'([^']+)'|"([^"]+)"|(.+?))\s*[:=]\s*\[?({_SIZES})\]?\s*(?:,|$)""")
+
+
+def shape_entries(texts: Sequence[str] | None, flag: str) -> Iterator[tuple[str, tuple[int, ...]]]:
+    for text in texts or ():
+        position = 0
+        while position < len(text) or not text:
+            if not (match := _ENTRY.match(text, position)):
+                raise RooflineError(f"{flag} {text}: write NAME:SIZES, such as input:1x3x224x224.")
+            yield match[1] or match[2] or match[3], tuple(map(int, re.findall(r"\d+", match[4])))
+            position = match.end()
+
+
+def shapes(texts: Sequence[str] | None, flag: str = "--shape") -> dict[str, tuple[int, ...]]:
+    found: dict[str, tuple[int, ...]] = {}
+    for name, shape in shape_entries(texts, flag):
+        if found.setdefault(name, shape) != shape:
+            raise RooflineError(f"{flag} gives {name!r} twice, differently.")
+    return found
+
+
+def values(texts: Sequence[str] | None) -> dict[str, tuple[float, ...]]:
+    found = {}
+    for text in texts or ():
+        name, listed = re.fullmatch(r"(?:(.*)[:=])?(.*)", text, re.DOTALL).groups()  # type: ignore[union-attr]
+        if not name:
+            raise RooflineError(f"--value {text}: write NAME:VALUES, such as size:224x224.")
+        words = re.split("[x,]", listed.lower().replace("true", "1").replace("false", "0"))
+        found[name] = tuple(number(word, "--value") for word in words)
+    return found
+
+
+def integers(text: str, flag: str) -> list[int]:
+    if not re.fullmatch(r"\s*\d+(\s*,\s*\d+)*\s*", text):
+        raise RooflineError(f"{flag} takes whole numbers, not {text!r}.")
+    return [int(word) for word in text.split(",")]
+
+
+def dim_lists(texts: Sequence[str] | None) -> dict[str, list[int]]:
+    entries = [entry for text in texts or () for entry in re.split(r"(?<=\d),(?=\s*[^\d\s])", text)]
+    for entry in (entry for entry in entries if "=" not in entry):
+        raise RooflineError(f"--dim {entry}: write NAME=SIZE, such as seq=128.")
+    return {name.strip(): integers(sizes, "--dim") for name, _, sizes in (entry.rpartition("=") for entry in entries)}
+
+
+def pins(shape: Sequence[str] | None, dim: Sequence[str] | None, value: Sequence[str] | None) -> dict[str, Any]:
+    """As keyword arguments."""
+    lists = dim_lists(dim)
+    for name in (name for name, sizes in lists.items() if len(sizes) > 1):
+        raise RooflineError(f"--dim {name} takes one size here. For several, use `roofline sweep`.")
+    return {"shapes": shapes(shape), "dims": {name: sizes[0] for name, sizes in lists.items()}, "values": values(value)}
+
+
+def pinned(texts: Sequence[str] | None) -> dict[str, str]:
+    for text in (text for text in texts or () if "=" not in text):
+        raise RooflineError(f"--pin {text}: write PATTERN=PRECISION, such as '/head/*=fp16'.")
+    return {pattern: precision.lower() for pattern, _, precision in (text.rpartition("=") for text in texts or ())}
+
+
+def ranges(*points: Sequence[str] | None) -> list["ShapeRange"]:
+    """From --min-shape, --opt-shape and --max-shape. Naming an input again starts the next profile."""
+    from roofline.graph.ranges import POINTS, ShapeRange
+
+    columns: list[list[dict[str, tuple[int, ...]]]] = []
+    for point, texts in zip(POINTS, points):
+        columns.append(profiles := [])
+        for name, shape in shape_entries(texts, f"--{point}-shape"):
+            if not profiles or name in profiles[-1]:
+                profiles.append({})
+            profiles[-1][name] = shape
+    if len(set(map(len, columns))) > 1:
+        counts = ", ".join(f"--{point}-shape {len(column)}" for point, column in zip(POINTS, columns))
+        raise RooflineError(f"Each profile needs all three of its shapes, but the counts are: {counts}.")
+    return [ShapeRange(*profile) for profile in zip(*columns)]
+
+
+def number(text: str, flag: str, units: dict[str, float] | None = None) -> float:
+    """With an optional unit, such as the % of "5%"."""
+    word = text.strip().lower().replace("_", "")
+    unit = next((unit for unit in units or () if word.endswith(unit)), "")
+    try:
+        value = float(word.removesuffix(unit))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise RooflineError(f"{flag} takes a number, not {text!r}.")
+    return value * (units or {}).get(unit, 1)
+
+
+def share(text: str, flag: str) -> float:
+    """As "5%" or as "0.05"."""
+    value = number(text, flag, {"%": 0.01})
+    if value < 0 or (value > 1 and "%" not in text):
+        raise RooflineError(f"{flag} takes a share such as 5% or 0.05, not {text}.")
+    return value
+
+
+def milliseconds(text: str | None, flag: str) -> float | None:
+    return None if text is None else number(text, flag, {"ms": 1, "us": 1e-3, "µs": 1e-3, "s": 1e3})
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | str | None]) -> None:
+    """Before any work, so that a slip in a file name costs nothing."""
+    from roofline.files import refuse_overwriting
+
+    if sum(str(path) == "-" for path in outputs) > 1:
+        raise RooflineError("Only one output can go to standard output.")
+    refuse_overwriting([path for path in outputs if str(path) != "-"], inputs)

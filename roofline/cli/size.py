@@ -1,0 +1,59 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import roofline
+from roofline.cli import options as o
+from roofline.cli.console import show
+from roofline.errors import RooflineError
+
+_COUNTS = {"k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
+
+
+def size(
+    fps: Annotated[float, o.option("--fps", help="Frames a second, of each stream.")],
+    model: Annotated[Path | None, typer.Argument(metavar="[MODEL]", help="An ONNX file.")] = None,
+    streams: Annotated[int, typer.Option("--streams", "--cameras", help="How many run at that rate.")] = 1,
+    utilization: Annotated[str, typer.Option("--utilization", help="The share of the peak to count on.")] = "100%",
+    params: Annotated[str | None, o.option("--params", help="Parameters, such as 1e9 or 300M.")] = None,
+    tokens: Annotated[str | None, o.option("--tokens", help="Tokens a frame.")] = None,
+    resolution: Annotated[
+        str | None, o.option("--resolution", metavar="WxH", help="Gives the tokens, with --patch.")
+    ] = None,
+    patch: Annotated[int, typer.Option("--patch", "--patch-size", help="A patch's side, in pixels.")] = 16,
+    layers: Annotated[int | None, o.option("--layers", help="Transformer layers.")] = None,
+    width: Annotated[int | None, o.option("--width", "--hidden", help="The hidden width.")] = None,
+    precision: Annotated[str, typer.Option("--precision", help="int8, fp8, fp16, bf16 or fp32.")] = "int8",
+    hw: Annotated[
+        str | None, o.option("--hw", metavar="NAME,...", help="The devices to judge; all by default.")
+    ] = None,
+    batch: o.Batch = None,
+    shape: o.Shape = None,
+    dim: o.Dim = None,
+    value: o.Value = None,
+    json: o.Json = None,
+    html: o.Html = None,
+) -> None:
+    """Say what hardware a frame rate needs, from a model or from its size alone."""
+    o.check_outputs([json, html], [model, *(hw or "").split(",")])
+    sides = o.integers(resolution.lower().replace("x", ","), "--resolution") if resolution else None
+    if sides and len(sides) > 2:
+        raise RooflineError("--resolution takes one side, or WIDTHxHEIGHT.")
+    result = roofline.size(
+        model,
+        fps=fps,
+        streams=streams,
+        utilization=o.share(utilization, "--utilization"),
+        params=None if params is None else round(o.number(params.replace(",", ""), "--params", _COUNTS)),
+        tokens=None if tokens is None else round(o.number(tokens.replace(",", ""), "--tokens", _COUNTS)),
+        resolution=(sides[0], sides[-1]) if sides else None,
+        patch=patch,
+        layers=layers,
+        width=width,
+        precision=precision,
+        hw=hw.split(",") if hw else None,
+        batch=batch,
+        **o.pins(shape, dim, value),
+    )
+    show(result, json=json, html=html)

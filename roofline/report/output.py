@@ -1,0 +1,78 @@
+"""Sends any result to the renderers that were asked for."""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from rich.text import Text
+
+from roofline.errors import RooflineError
+from roofline.files import PathLike, replacing
+from roofline.report import csv, hardware, studies, terminal
+from roofline.report.document import Document, to_markdown, to_terminal
+from roofline.result import HardwareSummary, Result, to_json
+from roofline.studies import Diff, Quantized, Sizing, Sweep
+
+Reportable = Result | Sweep | Sizing | Diff | Quantized | HardwareSummary | Document
+_PLOT_FORMATS = ("png", "svg", "pdf")
+
+
+def write_report(result: Reportable, **files: PathLike | None) -> None:
+    """Writes any of `json`, `csv`, `html`, `plot` and `markdown`: all of them, or none. "-" is standard output."""
+    contents = [(path, _render(result, kind, Path(path))) for kind, path in files.items() if path is not None]
+    with ExitStack() as stack:
+        for path, content in contents:
+            if str(path) != "-":
+                stack.enter_context(replacing(path)).write_bytes(content)
+    for path, content in contents:
+        if str(path) == "-":
+            sys.stdout.buffer.write(content)
+            sys.stdout.flush()
+
+
+def for_terminal(result: Reportable, width: int, top: int) -> Text:
+    return (
+        terminal.render(result, width, top)
+        if isinstance(result, Result)
+        else to_terminal(_document(result), width, top)
+    )
+
+
+def _document(result: Reportable) -> Document:
+    match result:
+        case Document():
+            return result
+        case HardwareSummary():
+            return hardware.device_sheet(result)
+        case Sweep():
+            return studies.sweep_document(result)
+        case Sizing():
+            return studies.sizing_document(result)
+        case Diff():
+            return studies.diff_document(result)
+        case Quantized():
+            return studies.quantized_document(result)
+    raise RooflineError("An analysis has no Markdown form. Compare two with `roofline diff`.")
+
+
+def _render(result: Reportable, kind: str, path: Path) -> bytes:
+    if kind == "json":
+        return to_json(result)
+    if kind == "markdown":
+        return to_markdown(_document(result)).encode()
+    if kind == "html":
+        from roofline.report import html
+
+        return (html.render(result) if isinstance(result, Result) else html.render_document(_document(result))).encode()
+    if kind not in ("csv", "plot") or not isinstance(result, Result | Sweep):
+        raise RooflineError(f"This kind of result cannot be written as {kind}.")
+    if kind == "csv":
+        return csv.render([result] if isinstance(result, Result) else result.results).encode()
+    file_format = path.suffix.lower().removeprefix(".")
+    if file_format not in _PLOT_FORMATS:
+        raise RooflineError(f"--plot {path}: the name must end in .png, .svg or .pdf.")
+    from roofline.report import plot
+
+    if isinstance(result, Result):
+        return plot.render_roofline(result, file_format)
+    return plot.render_lines(_document(result).charts[:3], file_format)

@@ -1,0 +1,108 @@
+"""Charts as PNG, SVG or PDF."""
+
+import io
+import warnings
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from roofline.report.chart import BOUND_COLOURS, PALETTE, LineChart, RooflineChart, roofline_charts
+from roofline.report.text import printable, shortened
+from roofline.result import Result, Run
+from roofline.units import duration, figure
+
+_INK = "#333333"
+_STYLES = ("-", "--", ":", "-.")
+
+
+def render_roofline(result: Result, file_format: str) -> bytes:
+    canvas, panels = _canvas(len(result.runs), share=True)
+    batch = f", batch {result.model.batch}" if result.model.batch else ""
+    partial = "" if result.model.complete else " (partial count)"
+    canvas.suptitle(printable(f"{result.model.name} on {result.hardware.name}{batch}{partial}"), parse_math=False)
+    for axes, run, chart in zip(panels, result.runs, roofline_charts(result)):
+        _draw_roofline(axes, run, chart)
+    panels[0].set_ylabel("Speed (TFLOP/s)")
+    return _encoded(canvas, file_format)
+
+
+def render_lines(charts: Sequence[LineChart], file_format: str) -> bytes:
+    canvas, panels = _canvas(len(charts), share=False)
+    for axes, chart in zip(panels, charts):
+        for curve in chart.curves:
+            colour, marker = (_INK, "") if curve.guide else (PALETTE[curve.colour % len(PALETTE)], "o")
+            label = " " + shortened(printable(curve.label), 40)  # matplotlib hides a label that starts with "_"
+            axes.plot(
+                curve.x, curve.y, _STYLES[curve.style % 4], color=colour, marker=marker, markersize=3, label=label
+            )
+        axes.set_title(printable(chart.title), parse_math=False, fontsize=10)
+        axes.set_xlabel(printable(chart.x_label), parse_math=False)
+        axes.set_ylabel(chart.y_label)
+        for text in axes.legend(fontsize=7, frameon=False).get_texts():
+            text.set_parse_math(False)
+    return _encoded(canvas, file_format)
+
+
+def _canvas(count: int, *, share: bool) -> tuple[Figure, list[Axes]]:
+    canvas = Figure(figsize=(max(5.2 * count, 7), 4.8), layout="constrained")
+    panels: list[Axes] = list(canvas.subplots(1, max(count, 1), sharey=share, squeeze=False)[0])
+    for axes in panels:
+        axes.set(xscale="log", yscale="log")
+        axes.grid(color="#eeeeee")
+        axes.set_axisbelow(True)
+        axes.spines[["top", "right"]].set_visible(False)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+            axis.set_minor_formatter(NullFormatter())
+    return canvas, panels
+
+
+def _draw_roofline(axes: Axes, run: Run, chart: RooflineChart) -> None:
+    left, right = chart.x_range
+    for position, roof in enumerate(chart.roofs):
+        colour = "#888888" if position else _INK
+        heights = [left * roof.bandwidth_gbs / 1000, roof.tflops, roof.tflops]
+        axes.plot([left, roof.ridge, right], heights, ":" if roof.attainable else "-", color=colour, linewidth=1.2)
+        axes.text(
+            right,
+            roof.tflops * (0.93 if roof.attainable else 1.04),
+            roof.label,
+            color=colour,
+            fontsize=8,
+            ha="right",
+            va="top" if roof.attainable else "bottom",
+        )
+    main = chart.roofs[0]
+    axes.vlines(main.ridge, chart.y_range[0], main.tflops, "#bbbbbb", "--", linewidth=0.8)
+    axes.text(main.ridge, chart.y_range[0] * 1.15, f" ridge {figure(main.ridge)}", color="#666666", fontsize=8)
+    for bound, colour in BOUND_COLOURS.items():
+        points = [point for point in chart.points if run.layers[point.layer].bound == bound]
+        axes.scatter(
+            [point.intensity for point in points],
+            [point.tflops for point in points],
+            [(4 + 14 * point.size) ** 2 for point in points],
+            colour,
+            marker="o" if bound == "bandwidth" else "D",
+            alpha=0.6,
+            edgecolors="white",
+            linewidths=0.5,
+            label=f"{bound}-bound: {run.share(bound):.0%} of the time",
+        )
+    legend = axes.legend(loc="upper left", fontsize=8, frameon=False)
+    for handle in legend.legend_handles:
+        handle.set_sizes([30])  # type: ignore[union-attr]
+    hidden = f"\nnot shown: layers with no FLOPs, {chart.no_flops_share:.0%} of the time" * (
+        chart.no_flops_share > 0.005
+    )
+    axes.set(xlim=chart.x_range, ylim=chart.y_range, xlabel=f"Intensity (FLOP/byte){hidden}")
+    axes.set_title(printable(f"{chart.title} {duration(run.ms)}"), fontsize=10, parse_math=False)
+
+
+def _encoded(canvas: Figure, file_format: str) -> bytes:
+    content = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
+        canvas.savefig(content, format=file_format, dpi=130)
+    return content.getvalue()

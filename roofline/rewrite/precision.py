@@ -1,0 +1,55 @@
+"""A model in the precision and placement asked for, in the form that a TensorRT version takes."""
+
+from collections.abc import Callable
+
+import onnx
+from onnx import TensorProto, helper
+
+from roofline.graph.ir import Array
+from roofline.layers.placement import Placement
+from roofline.rewrite.floats import set_floats, tensor_types
+from roofline.rewrite.qdq import add_pairs, remove_pairs
+from roofline.rewrite.weights import Editable
+
+PLACEHOLDER_LIMIT = 4.0  # an activation's range where nothing was calibrated: good for timing only
+
+
+def rewrite(
+    source: Editable,
+    floats: str,
+    placement: Placement,
+    limit: Callable[[str], float] = lambda name: PLACEHOLDER_LIMIT,
+    *,
+    keep_pairs: bool = False,
+) -> Editable:
+    """TensorRT 10 and 11 take the types from the graph. For 8.x, pass FP32 as `floats` and use its builder flags."""
+    model = source.copy()
+    if not keep_pairs and any(node.op_type == "DequantizeLinear" for node in model.proto.graph.node):
+        remove_pairs(model)
+    if placement.quantizes and not keep_pairs:
+        if not {TensorProto.FLOAT16, TensorProto.BFLOAT16}.isdisjoint(tensor_types(model).values()):
+            set_floats(model, "fp32")
+        add_pairs(model, placement, limit, weight_values(model, placement))
+    set_floats(model, floats, placement.fp32)
+    return model
+
+
+def weight_values(model: Editable, placement: Placement) -> dict[str, Array]:
+    """The weights to quantize. One that nodes compute, such as a transposed one, is stored in their place."""
+    values = model.constants()
+    graph = model.proto.graph
+    wanted = [n.input[i] for n in graph.node for i in range(len(n.input)) if (n.name, i) in placement.weights]
+    if computed := [name for name in dict.fromkeys(wanted) if name not in values]:
+        from onnx.reference import ReferenceEvaluator
+
+        part = model.copy()
+        del part.proto.graph.output[:]
+        part.proto.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in computed)
+        part.prune()
+        results = ReferenceEvaluator(part.proto).run(None, part.weights)
+        for name, value in zip(computed, results):
+            producer: onnx.NodeProto = next(node for node in graph.node if name in node.output)
+            producer.output[list(producer.output).index(name)] = f"{name}/unused"
+            model.store(name, value)
+            values[name] = value
+    return values

@@ -1,0 +1,29 @@
+"""Scales a forecast to a measurement of the same model in another precision, or on another device."""
+
+from dataclasses import replace
+
+from roofline.result import Run
+
+PROFILER_MS = 0.003  # what profiling typically adds to each layer
+
+
+def anchored(run: Run, measured: Run, label: str) -> Run:
+    """What the forecast got wrong for a layer there, it probably gets wrong here too, but only in part:
+
+    another precision or device runs another kernel. So a layer takes the geometric mean of its own error and the
+    whole model's.
+    """
+    cost = 0.0 if measured.latency_ms else PROFILER_MS
+    times = [max(ms - cost, ms / 5) for layer in measured.layers for ms in [layer.measured_ms or 0.0]]
+    overall = sum(times) / (measured.forecast_ms or sum(times))
+    errors = {
+        node: ms / layer.forecast_ms
+        for layer, ms in zip(measured.layers, times)
+        if ms and layer.forecast_ms and layer.kind in ("kernel", "region")
+        for node in layer.nodes
+    }
+    layers = tuple(
+        replace(layer, forecast_ms=(layer.forecast_ms or 0) * (errors.get(layer.name, overall) * overall) ** 0.5)
+        for layer in run.layers
+    )
+    return replace(run, layers=layers, forecast_ms=sum(layer.forecast_ms or 0 for layer in layers), anchor=label)

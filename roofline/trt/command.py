@@ -1,0 +1,63 @@
+"""The trtexec command line for a model, a precision and a TensorRT version."""
+
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+
+from roofline.errors import RooflineError
+from roofline.result import Result
+from roofline.units import dims
+
+
+def check_version(version: int) -> None:
+    if version not in (8, 10, 11):
+        raise RooflineError(f"--tensorrt takes the major version: 8, 10 or 11, not {version}.")
+
+
+def profiling_command(model: str, shapes: Mapping[str, Sequence[int]], version: int, result: Result) -> str:
+    """For the model in FP16, or as it is if it is reduced already. TensorRT 11 has no flag for a precision."""
+    check_version(version)
+    own = next((run for run in result.runs if run.precision == "as-is"), None)
+    quantized = own is not None and any(layer.precision == "int8" for layer in own.layers)
+    if version < 11:
+        return trtexec(model, version, precision="int8" if quantized else "fp16", shapes=shapes, profile=True)
+    if own is not None:
+        return trtexec(model, version, shapes=shapes, profile=True)
+    half = f"{model.removesuffix('.onnx')}.fp16.onnx"
+    convert = shlex.join(
+        ["roofline", "quantize", model, "--precision", "fp16", *shapes_option("shape", shapes), "-o", half]
+    )
+    return f"{convert} && {trtexec(half, version, shapes=shapes, profile=True)}"
+
+
+def shapes_option(flag: str, shapes: Mapping[str, Sequence[int]]) -> list[str]:
+    # trtexec wants a name that holds a colon, as TensorFlow's do, in quotes of its own.
+    listed = ",".join(f"""{f"'{name}'" if ":" in name else name}:{dims(shape)}""" for name, shape in shapes.items())
+    return [f"--{flag}={listed}"] if shapes else []
+
+
+def trtexec(
+    model: str,
+    version: int,
+    *,
+    precision: str = "as-is",
+    shapes: Mapping[str, Sequence[int]],
+    fp32_layers: Collection[str] = (),
+    profile: bool = False,
+) -> str:
+    """`shapes` are those of the dynamic inputs. With `as-is` the graph's own types decide."""
+    words = ["trtexec", f"--onnx={model}", *shapes_option("shapes", shapes)]
+    if precision == "as-is":
+        words += ["--stronglyTyped"] * (version == 10)
+    elif precision != "fp32":
+        words += dict.fromkeys(["--bf16" if precision == "bf16" else "--fp16", f"--{precision}"])
+    if fp32_layers:
+        words += [
+            "--precisionConstraints=obey",
+            "--layerPrecisions=" + ",".join(f"{name}:fp32" for name in fp32_layers),
+        ]
+    if version < 11:  # from 11 on these are the defaults
+        words += ["--useCudaGraph", "--noDataTransfers", "--useSpinWait", *["--separateProfileRun"] * profile]
+    if not profile:
+        return shlex.join([*words, f"--saveEngine={model.removesuffix('.onnx')}.engine"])
+    words += ["--profilingVerbosity=detailed", "--exportProfile=profile.json", "--exportLayerInfo=layers.json"]
+    return f"{shlex.join(words)} > trtexec.log"

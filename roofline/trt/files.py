@@ -1,0 +1,159 @@
+"""Reads the files of one trtexec run, each known by its content, and joins them."""
+
+import json
+import math
+import re
+import statistics
+from collections.abc import Iterable
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from roofline.errors import RooflineError
+from roofline.files import PathLike, read_text
+from roofline.graph.ir import Shape
+from roofline.result import RangeTiming
+from roofline.trt.log import parse_log
+from roofline.trt.recording import Recording, Row, describe_row
+
+FOLDER_FORMAT = 1
+FOLDER_FILES = ("profile.json", "layers.json", "run.json")
+_LIMIT_MIB = 256
+# trtexec writes a layer's name into its profile without escaping it.
+_RAW_NAME = re.compile(r'("name" : )"(.*)"(?=, "timeMs")')
+
+
+def read_recording(*paths: PathLike | None) -> Recording:
+    """Any of a profile, a layer file, a log, --exportTimes' file, or a folder that `measure` wrote."""
+    files = [file for path in paths if path is not None for file in _expand(Path(path))]
+    recording = Recording()
+    for path in reversed(files):  # where two files hold the same thing, the first named wins
+        found = _read(path)
+        for kind in ("timed", "described"):
+            _refuse_other_build(getattr(found, kind), getattr(recording, kind), files, lenient=True)
+        for name, shape in found.input_shapes.items():
+            if recording.input_shapes.get(name, shape) != shape:
+                raise RooflineError(f"{_listed(files)} are from different runs: they differ on the shape of {name!r}.")
+        given = {item.name: value for item in fields(found) if (value := getattr(found, item.name))}
+        given["omits_idle_rows"] = found.omits_idle_rows if found.timed else recording.omits_idle_rows
+        recording = replace(recording, **given)
+    if not recording.timed and not recording.described:
+        raise RooflineError(f"{_listed(files)} holds no layers. Run trtexec with --exportProfile or --dumpProfile.")
+    _refuse_other_build(recording.timed, recording.described, files, lenient=recording.omits_idle_rows)
+    return recording
+
+
+def joined_rows(recording: Recording) -> list[Row]:
+    """Each layer with its time, joined by position, as names can repeat."""
+    if not recording.timed or not recording.described:
+        return list(recording.timed or recording.described)
+    timed = list(reversed(recording.timed))
+    rows = []
+    for row in recording.described:
+        time = timed.pop() if timed and _same(timed[-1], row) else Row(row.name, 0.0)
+        rows.append(replace(row, ms=time.ms, spread_ms=time.spread_ms))
+    return rows
+
+
+def _same(a: Row, b: Row) -> bool:
+    return a.name.split() == b.name.split()
+
+
+def _refuse_other_build(a: tuple[Row, ...], b: tuple[Row, ...], files: list[Path], *, lenient: bool) -> None:
+    if not a or not b:
+        return
+    short, long = sorted((a, b), key=len)
+    remaining = iter(long)
+    odd = next((row for row in short if not any(_same(row, other) for other in remaining)), None)
+    if odd or (len(a) != len(b) and not lenient):
+        detail = f"only one has the layer {odd.name[:80]!r} there" if odd else f"they have {len(a)} and {len(b)} layers"
+        raise RooflineError(f"{_listed(files)} are from different builds: {detail}. Export them in one trtexec run.")
+
+
+def _listed(files: Iterable[Path]) -> str:
+    return " and ".join(map(str, files))
+
+
+def _expand(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = [path / name for name in FOLDER_FILES if (path / name).exists()]
+    if not files:
+        raise RooflineError(f"The folder {path} has no profile.json. Name the files themselves.")
+    return files
+
+
+def _read(path: Path) -> Recording:
+    text = read_text(path, limit_mib=_LIMIT_MIB)
+    try:
+        found = _from_json(text) if re.match(r'\s*(\{\s*"|\[\s*[{\]])', text) else parse_log(text)
+    except json.JSONDecodeError as error:
+        raise RooflineError(f"{path} is cut short or is not valid JSON: {error}.") from error
+    except (KeyError, TypeError, AttributeError, IndexError, RecursionError) as error:
+        raise RooflineError(f"{path} is not a profile or a layer file as trtexec writes them.") from error
+    except ValueError as error:
+        raise RooflineError(f"Cannot use {path}: {error}.") from error
+    if not (found.timed or found.described or found.latency_ms):
+        raise RooflineError(f"{path} has no layer times, layer list or latency that trtexec would write.")
+    for time in (found.latency_ms, *(row.ms for row in found.timed)):
+        if time is not None and not (math.isfinite(time) and time >= 0):
+            raise RooflineError(f"{path} has a time of {time} ms. Profile the engine again.")
+    return found
+
+
+def _from_json(text: str) -> Recording:
+    try:
+        data = json.loads(text, strict=False)  # 8.6 writes raw control characters
+    except json.JSONDecodeError:
+        escaped = _RAW_NAME.sub(lambda match: match[1] + json.dumps(match[2]), text)
+        data = json.loads(re.sub(r'("percentage" : )-?nan', r"\g<1>0", escaped), strict=False)
+    if isinstance(data, list):
+        if data and "computeMs" in data[0]:
+            return Recording(latency_ms=statistics.median(item["computeMs"] for item in data))
+        timed = [item for item in data if "count" not in item]
+        return Recording(
+            tuple(Row(str(i["name"]), float(i.get("medianMs", i.get("averageMs"))), i.get("spreadMs")) for i in timed)
+        )
+    if "Layers" in data:
+        return _from_inspector(data)
+    if "performance_summary" in data:  # TREx's digest of a log: min, max, mean, median
+        device = data.get("device_information", {}).get("Selected Device", "")
+        return Recording(latency_ms=float(data["performance_summary"]["GPU Compute Time"][3]), device=device)
+    if data.get("format", FOLDER_FORMAT) != FOLDER_FORMAT:
+        raise ValueError(f"it has format {data['format']!r}, and this release reads {FOLDER_FORMAT}. Upgrade roofline")
+    return Recording(
+        latency_ms=float(data.get("latency_cuda_graph_ms") or data["latency_ms"]),
+        input_shapes={name: tuple(map(int, shape)) for name, shape in data["input_shapes"].items()},
+        input_values={name: tuple(values) for name, values in data.get("input_values", {}).items()},
+        range_timings=msgspec.convert(data.get("range_timings", ()), tuple[RangeTiming, ...]),
+        precision=data["precision"],
+        pin=data.get("pin", {}),
+        device=data["gpu"],
+        notes=tuple(data.get("notes", ())),
+    )
+
+
+def _from_inspector(data: dict[str, Any]) -> Recording:
+    rows = tuple(Row(layer) if isinstance(layer, str) else describe_row(layer) for layer in data["Layers"])
+    shapes: dict[str, Shape] = {}
+    defaults: dict[str, Shape] = {}
+    written = {tensor.name for row in rows for tensor in row.outputs}
+    bindings = set(data.get("Bindings", ())) - written
+    for row in reversed(rows):
+        # A generated kernel may list an input in a shape of its own.
+        shapes |= {
+            t.name: t.shape
+            for t in row.inputs
+            if t.name in bindings and ("_myl" not in row.name or t.name not in shapes)
+        }
+    for tensor in data.get("I/O Tensors", ()):
+        if tensor["IOMode"] == "Input" and not tensor.get("IsShapeInferenceIO"):
+            shapes[tensor["Name"]] = tuple(tensor["Dimensions"])
+            defaults[tensor["Name"]] = tuple(
+                (tensor.get("ProfileInfo") or [{}])[0].get("OptShape", tensor["Dimensions"])
+            )
+    static = {name: shape for name, shape in shapes.items() if min(shape, default=0) >= 0}
+    defaults = {name: shape for name, shape in defaults.items() if min(shape, default=0) >= 0}
+    return Recording(described=rows, input_shapes=static, default_shapes=defaults)

@@ -1,0 +1,95 @@
+"""An engine's layers and times, whichever files they came from."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from roofline.graph.ir import Shape
+from roofline.result import RangeTiming
+
+_DTYPES = {
+    "bf16": "bf16", "bfloat": "bf16", "fp16": "fp16", "half": "fp16", "fp8": "fp8", "fp4": "float4e2m1", "fp32": "fp32",
+    "float": "fp32", "uint8": "uint8", "int8": "int8", "int4": "int4", "int32": "int32", "int64": "int64", "bool": "bool",
+}  # fmt: skip
+_DTYPE = re.compile("|".join(_DTYPES))
+
+
+@dataclass(frozen=True)
+class EngineTensor:
+    name: str
+    shape: Shape
+    dtype: str
+    layout: str
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) if min(self.shape, default=0) >= 0 else -1
+
+
+@dataclass(frozen=True)
+class Row:
+    """One layer of an engine. A profile gives its time; a detailed layer file gives the rest."""
+
+    name: str
+    ms: float | None = None
+    spread_ms: float | None = None
+    kernels: int = 1  # how many of the profile's rows it stands for
+    type: str = ""
+    inputs: tuple[EngineTensor, ...] = ()
+    constants: tuple[EngineTensor, ...] = ()
+    outputs: tuple[EngineTensor, ...] = ()
+    origins: tuple[str, ...] = ()  # the ONNX nodes that its Metadata names
+    tactic: str = ""
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Recording:
+    timed: tuple[Row, ...] = ()
+    described: tuple[Row, ...] = ()
+    omits_idle_rows: bool = False  # as a log's table may
+    latency_ms: float | None = None  # end to end, without the profiler
+    input_shapes: Mapping[str, Shape] = field(default_factory=dict)
+    default_shapes: Mapping[str, Shape] = field(default_factory=dict)  # a dynamic engine's opt shapes
+    input_values: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # of shape tensors
+    range_timings: tuple[RangeTiming, ...] = ()
+    precision: str | None = None
+    pin: Mapping[str, str] = field(default_factory=dict)
+    device: str = ""
+    notes: tuple[str, ...] = ()
+
+
+def dtype_named(text: str) -> str:
+    """From a word such as "Half", or a sentence such as "Row major linear FP16 format"."""
+    match = _DTYPE.search(text.lower())
+    return _DTYPES[match[0]] if match else "undefined"
+
+
+def describe_row(layer: Mapping[str, Any]) -> Row:
+    """From the engine inspector's object for a layer, in TensorRT 8's, 10's or 11's form."""
+
+    def tensors(key: str) -> tuple[EngineTensor, ...]:
+        return tuple(
+            EngineTensor(
+                str(tensor["Name"]),
+                tuple(map(int, tensor["Dimensions"])),
+                dtype_named(tensor.get("Datatype") or tensor["Format/Datatype"]),
+                str(tensor.get("Format") or tensor.get("Format/Datatype", "")),
+            )
+            for tensor in layer.get(key, ())
+        )
+
+    # Names can hold brackets, so split on the separators and the opening words, not on "]".
+    entries = re.split(r"[\x1e\x1f]|(?=\[ONNX Layer: )", layer.get("Metadata", ""))
+    return Row(
+        name=str(layer["Name"]),
+        type=str(layer["LayerType"]),
+        inputs=tensors("Inputs"),
+        constants=tensors("Constants"),
+        outputs=tensors("Outputs"),
+        origins=tuple(match[1] for entry in entries if (match := re.match(r"\[ONNX Layer: (.*)\]", entry, re.DOTALL))),
+        tactic=str(layer.get("TacticName", "")),
+        details=layer,
+    )

@@ -1,0 +1,132 @@
+"""A recording as a `Run`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from roofline.errors import RooflineError
+from roofline.graph.ir import Node
+from roofline.layers.flow import Flow
+from roofline.layers.layer import Layer
+from roofline.result import LayerResult, Run
+from roofline.roof.cost import place
+from roofline.roof.hardware import Hardware
+from roofline.trt.layers import inferred_reformat, measured_layer
+from roofline.trt.match import Match
+from roofline.trt.overhead import without_overhead
+from roofline.trt.recording import Recording, Row
+from roofline.units import duration
+
+_SUM_OVER_LATENCY = (0.2, 6.0)  # seen: 1.0 to 2.3, and less where launches dominate
+
+
+def recorded_precision(rows: Sequence[Row]) -> str | None:
+    """The narrowest type that the engine's own tensors have, if the layer file lists any."""
+    dtypes = {tensor.dtype for row in rows for tensor in (*row.inputs, *row.outputs)}
+    return next((name for name in ("fp8", "int8", "fp16", "bf16", "fp32") if name in dtypes), None)
+
+
+def matched_layers(
+    matches: list[Match], flow: Flow, predicted: list[Layer], fallback: str, hardware: Hardware
+) -> list[LayerResult]:
+    """`predicted` is the model in the engine's precision. It says what an opaque region holds."""
+    by_node = {node: layer for layer in predicted if layer.kind == "kernel" for node in layer.nodes}
+    layers = {m.row.name: measured_layer(m, flow, by_node, fallback) for m in matches if m.kind == "kernel"}
+    results = []
+    for match in matches:
+        if match.kind == "region":
+            results.append(_region(match, flow, by_node, fallback, hardware))
+        elif match.kind == "overhead" and not match.row.type and match.row.ms:
+            results.append(place(inferred_reformat(match, flow, layers, fallback), hardware))
+        else:
+            results.append(place(measured_layer(match, flow, by_node, fallback), hardware))
+    return results
+
+
+def _region(match: Match, flow: Flow, by_node: dict[Node, Layer], fallback: str, hardware: Hardware) -> LayerResult:
+    groups: dict[int, list[Node]] = {}
+    for node in match.owned:
+        groups.setdefault(id(by_node.get(node, node)), []).append(node)
+    layers = [
+        measured_layer(Match(Row(nodes[0].name), owned=nodes), flow, by_node, fallback) for nodes in groups.values()
+    ]
+    parts = tuple(place(layer, hardware) for layer in layers)
+    flops, size = sum(part.flops for part in parts), sum(part.bytes for part in parts)
+    compute_ms, memory_ms = sum(part.compute_ms for part in parts), sum(part.memory_ms for part in parts)
+    return LayerResult(
+        name=match.row.name,
+        nodes=tuple(node.name for node in match.owned),
+        ops=tuple(node.op for node in match.owned),
+        kind="region",
+        family="region",
+        precision=max(parts, key=lambda part: part.flops).precision,
+        macs=sum(part.macs for part in parts),
+        flops=flops,
+        matrix_flops=sum(part.matrix_flops for part in parts),
+        bytes=size,
+        intensity=flops / size if size else 0.0,
+        bound="compute" if flops and compute_ms >= memory_ms else "bandwidth",
+        compute_ms=compute_ms,
+        memory_ms=memory_ms,
+        roofline_ms=max(compute_ms, memory_ms),
+        forecast_ms=sum(part.forecast_ms or 0 for part in parts),
+        reason="TensorRT times it as one. Its bytes, its precision and its split are estimates from predicted kernels",
+        parts=parts,
+    )
+
+
+def recorded_run(precision: str, layers: Sequence[LayerResult], rows: Sequence[Row], recording: Recording) -> Run:
+    """Adds each row's time to its layer. With no times, the run is a forecast of the engine's true layers."""
+    run = Run(
+        precision=precision,
+        source="predicted",
+        roofline_ms=sum(layer.roofline_ms for layer in layers),
+        forecast_ms=sum(layer.forecast_ms or 0 for layer, row in zip(layers, rows) if row.ms != 0 and layer.bytes),
+        range_timings=recording.range_timings,
+        notes=recording.notes,
+        layers=tuple(
+            replace(layer, tactic=row.tactic, forecast_ms=layer.forecast_ms if row.ms != 0 and layer.bytes else 0.0)
+            for layer, row in zip(layers, rows)
+        ),
+    )
+    if not recording.timed:
+        return run
+    raw, latency = [row.ms or 0.0 for row in rows], recording.latency_ms
+    if not sum(raw):
+        raise RooflineError("Every layer of the profile has a time of 0. Profile the engine again.")
+    if latency and not _SUM_OVER_LATENCY[0] < sum(raw) / latency < _SUM_OVER_LATENCY[1]:
+        raise RooflineError(
+            f"The layers add up to {duration(sum(raw))}, so the latency of {duration(latency)} is not of the same run."
+        )
+    regions = [layer.kind == "region" and row.kernels == 1 for layer, row in zip(layers, rows)]
+    times = without_overhead(raw, [row.kernels for row in rows], regions, latency) if latency else raw
+    timed = tuple(_timed(layer, row, ms) for layer, row, ms in zip(run.layers, rows, times))
+    notes = list(run.notes)
+    if latency is None:
+        notes.append(
+            "Times include the profiler's cost, about 3 µs a layer. To take it out, add trtexec's log with --log."
+        )
+    elif latency > 1.05 * sum(raw):
+        notes.append(f"{duration(latency - sum(raw))} of the latency is between the layers. Use a CUDA graph.")
+    return replace(
+        run,
+        source="measured",
+        measured_ms=latency or sum(raw),
+        latency_ms=latency,
+        profiled_ms=sum(raw),
+        unmatched_ms=sum(layer.measured_ms or 0 for layer in timed if layer.kind == "unmatched"),
+        notes=tuple(notes),
+        layers=timed,
+    )
+
+
+def _timed(layer: LayerResult, row: Row, ms: float) -> LayerResult:
+    share = ms / layer.forecast_ms if layer.forecast_ms else 0
+    return replace(
+        layer,
+        measured_ms=ms,
+        profiled_ms=row.ms,
+        spread_ms=row.spread_ms,
+        roof_share=layer.roofline_ms / ms if ms and layer.roofline_ms and layer.kind != "unmatched" else None,
+        limit="l2" if layer.memory_ms > ms > 0 else None if layer.limit == "l2" else layer.limit,
+        parts=tuple(replace(part, estimated_ms=(part.forecast_ms or 0) * share) for part in layer.parts),
+    )

@@ -1,0 +1,76 @@
+"""Layers from a detailed layer file alone, for users who do not have the ONNX model."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from roofline.graph.ir import size_in_bytes
+from roofline.layers.layer import Layer
+from roofline.result import Operand
+from roofline.trt.layers import bare_layer, row_precision, stored_weights
+from roofline.trt.match import Match
+from roofline.trt.names import inserted_reason, leftover_reason
+from roofline.trt.recording import Row
+from roofline.work.rules import Product
+
+_MOVES = ("Shuffle", "Slice", "Padding", "Concatenation")
+
+
+def standalone_layer(row: Row) -> Layer:
+    """Of kind "unmatched" if the file does not describe its work fully."""
+    precision = row_precision(row) or "fp32"
+    if reason := inserted_reason(row) or leftover_reason(row):
+        return bare_layer(Match(row, "overhead", reason), precision)
+    unknown = bare_layer(Match(row, "unmatched", "the layer file does not describe its work"), precision)
+    if not row.inputs or not row.outputs or any(tensor.size <= 0 for tensor in (*row.inputs, *row.outputs)):
+        return unknown
+    layer = replace(unknown, kind="kernel", reason="", precision=precision)
+    details = {key.removeprefix("Conv"): value for key, value in row.details.items()}
+    if "Kernel" in details and "OutMaps" in details and (product := _convolution(row, details)):
+        dtype = stored_weights(row) or precision
+        size = product.macs // product.m
+        weight = Operand("weights", "weight", (size,), dtype, size_in_bytes(size, dtype))
+        return replace(
+            layer,
+            family="depthwise" if product.k == 1 and product.count > 1 else "conv",
+            operands=(*layer.operands, weight),
+            macs=product.macs,
+            products=(product,),
+        )
+    if "WindowSize" in details:
+        return replace(layer, family="pool", vector_flops=row.outputs[0].size * math.prod(details["WindowSize"]))
+    if row.type == "gemm" and (product := _matrix_product(row)):
+        weights = [Operand(t.name, "weight", t.shape, t.dtype, size_in_bytes(t.size, t.dtype)) for t in row.constants]
+        return replace(
+            layer, family="matmul", operands=(*layer.operands, *weights), macs=product.macs, products=(product,)
+        )
+    if row.type in ("ElementWise", "Activation", "Scale") or "NbOperations" in details:
+        return replace(layer, family="pointwise", vector_flops=row.outputs[0].size * details.get("NbOperations", 1))
+    return replace(layer, family="move") if row.type in _MOVES else unknown
+
+
+def _convolution(row: Row, details: dict[str, Any]) -> Product | None:
+    x, y, groups = row.inputs[0], row.outputs[0], details.get("Groups", 1)
+    if "Deconv" in row.type or details.get("ParameterType") == "Deconvolution":
+        positions = x.size // x.shape[1]
+    elif "PoolingWindowSize" in row.details:  # its output is already pooled
+        if not {"Stride", "PrePadding", "PostPadding", "Dilation"} <= details.keys():
+            return None
+        axes = zip(
+            x.shape[2:], *(details[key] for key in ("Kernel", "Stride", "PrePadding", "PostPadding", "Dilation"))
+        )
+        positions = x.shape[0] * math.prod((n + a + b - d * (k - 1) - 1) // s + 1 for n, k, s, a, b, d in axes)
+    else:
+        positions = y.size // y.shape[1]
+    return Product(positions, details["OutMaps"] // groups, x.shape[1] // groups, math.prod(details["Kernel"]), groups)
+
+
+def _matrix_product(row: Row) -> Product | None:
+    """The file has no K: it is the size that the two operands share."""
+    operands, y = [*row.inputs, *row.constants], row.outputs[0]
+    if len(operands) < 2 or min(len(tensor.shape) for tensor in (*operands[:2], y)) < 2:
+        return None
+    a, b = operands[:2]
+    if a.shape[-1] != b.shape[-2] or (a.shape[-2], b.shape[-1]) != y.shape[-2:]:
+        return None
+    return Product(y.size // y.shape[-1], y.shape[-1], a.shape[-1])
