@@ -36,7 +36,9 @@ class Net:
     def conv(self, x, filters, size=1, stride=1, groups=1, act="Relu"):
         weight = self.weight(filters, self.channels[x] // groups, size, size)
         pads = [size // 2 * (size % 2)] * 4
-        y = self.op("Conv", x, weight, self.weight(filters), channels=filters, strides=[stride] * 2, pads=pads, group=groups)
+        y = self.op(
+            "Conv", x, weight, self.weight(filters), channels=filters, strides=[stride] * 2, pads=pads, group=groups
+        )
         return y if act is None else self.op("Mul", y, self.op("Sigmoid", y)) if act == "SiLU" else self.op(act, y)
 
     def linear(self, x, inputs, outputs):

@@ -38,6 +38,8 @@ class Change:
     before: str
     after: str
     at: str  # the first shape with the new verdict
+    size: int | None = None  # the exact size at which it turns, where work and bytes grow in line with it
+    share: float = 0.0  # of the time, at that shape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +72,8 @@ class DeviceFit:
     fps: float  # frames a second, over all streams, on one device
     limit: Bound | Literal["memory"]
     devices: int
-    forecast_fps: float | None = None  # one frame at a time, by the forecast; needs a model
+    forecast_fps: float | None = None  # by the forecast, which needs a model
+    forecast_devices: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +140,7 @@ class Accuracy:
 class Guard:
     reason: str
     nodes: tuple[str, ...]  # kept in FP32
-    cost_ms: float  # by the forecast
+    cost_ms: float | None  # by the forecast; None with no device
 
 
 @dataclass(frozen=True, kw_only=True)

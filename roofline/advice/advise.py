@@ -1,6 +1,6 @@
 """The verdict, and all findings in order of the time that they save."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from roofline.advice import measured, precision, qdq, structure
 from roofline.advice.context import Context
@@ -12,7 +12,12 @@ from roofline.units import duration
 
 
 def advise(
-    variants: Variants, hardware: Hardware, runs: Sequence[Run], anchor: tuple[Run, str] | None = None
+    variants: Variants,
+    hardware: Hardware,
+    runs: Sequence[Run],
+    anchor: tuple[Run, str] | None = None,
+    *,
+    findings: bool = True,
 ) -> Advice:
     context = Context(variants, hardware, runs, anchor)
     base = context.best_known(context.floats)
@@ -20,23 +25,29 @@ def advise(
         return Advice(verdict=("Nothing here can be timed: no node that was counted does work at run time.",))
     shown = next((run for run in runs if run.source == "measured"), base)
     choice, sentence = _choose(context, base)
-    variant = variants.planned("int8", hardware) if choice == "int8" else variants.get(choice, hardware)
-    best = context.planned() if choice == "int8" else context.predicted(choice)
-    findings = [
-        *qdq.rejected_forms(context),
-        *qdq.review_pairs(context),
-        *precision.bottlenecks(context),
-        *precision.other_formats(context, best.ms),
-        *structure.by_bound(best, hardware),
-        *structure.alignment(variant.layers, hardware, best.ms),
-        *structure.blocked_fusions(context, variant.layers, best.ms),
-        *(measured.engine_findings(shown) if shown.source == "measured" else ()),
-        *structure.numerical_risks(context, best if choice == "int8" else None),
-    ]
     verdict = [_limit(shown), sentence]
     if variants.flow.workload.uncounted:
         verdict.append("This covers only the nodes that could be counted, so the real time is longer.")
-    return Advice(verdict=tuple(verdict), precision=choice, findings=_ranked(findings))
+    return Advice(
+        verdict=tuple(verdict),
+        precision=choice,
+        findings=_ranked(_findings(context, choice, shown)) if findings else (),
+    )
+
+
+def _findings(context: Context, choice: str, shown: Run) -> Iterator[Finding]:
+    variants, hardware = context.variants, context.hardware
+    variant = variants.planned("int8", hardware) if choice == "int8" else variants.get(choice, hardware)
+    best = context.planned() if choice == "int8" else context.predicted(choice)
+    yield from qdq.rejected_forms(context)
+    yield from qdq.review_pairs(context)
+    yield from precision.bottlenecks(context, best)
+    yield from precision.other_formats(context, best.ms)
+    yield from structure.by_bound(best, hardware)
+    yield from structure.alignment(variant.layers, hardware, best.ms)
+    yield from structure.blocked_fusions(context, variant.layers, best.ms)
+    yield from measured.engine_findings(shown) if shown.source == "measured" else ()
+    yield from structure.numerical_risks(context, best if choice == "int8" else None)
 
 
 def advise_on_engine(run: Run, hardware: Hardware) -> Advice:

@@ -24,7 +24,27 @@ _FP8_TAPS = 32  # TensorRT has no FP8 kernel for a larger window
 INT4_BLOCK = 64
 _WITH_WEIGHTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 _WITHOUT_WEIGHTS = frozenset(
-    ["MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "Concat", "Resize", "Split", "Slice", "Add", "Mul", "Relu", "LeakyRelu", "Clip", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "BatchNormalization"]
+    [
+        "MaxPool",
+        "AveragePool",
+        "GlobalAveragePool",
+        "GlobalMaxPool",
+        "ReduceMean",
+        "Concat",
+        "Resize",
+        "Split",
+        "Slice",
+        "Add",
+        "Mul",
+        "Relu",
+        "LeakyRelu",
+        "Clip",
+        "Sigmoid",
+        "Tanh",
+        "HardSigmoid",
+        "HardSwish",
+        "BatchNormalization",
+    ]
 )
 
 
@@ -155,7 +175,10 @@ def fastest_placement(engine: Engine, hardware: Hardware, precision: str, pinned
                 choices.cost(choice[kernel], -1e9)
 
     chosen = choices.solve()
-    return combine(precision, [option for kernel, option in options.items() if choice[kernel] in chosen], pinned.fp32)
+    kernels = [kernel for kernel in options if choice[kernel] in chosen]
+    # A lone MaxPool needs no pair of its own: TensorRT moves the next one up through it, or leaves it in float.
+    kept = [k for k in kernels if k.lead.op != "MaxPool" or len(engine.flow.readers[k.inputs[0].tensor]) > 1]
+    return combine(precision, [options[kernel] for kernel in kept], pinned.fp32)
 
 
 def _int4_weights(engine: Engine, pinned: Pinned) -> dict[tuple[str, int], str]:

@@ -13,7 +13,7 @@ from roofline.units import duration, figure, scaled
 _BOTTLENECKS = 12
 
 
-def bottlenecks(context: Context) -> Iterator[Finding]:
+def bottlenecks(context: Context, chosen: Run) -> Iterator[Finding]:
     hardware, floats = context.hardware, context.floats
     if not hardware.supports("int8"):
         return
@@ -22,15 +22,14 @@ def bottlenecks(context: Context) -> Iterator[Finding]:
     engine = variant.engine
     options = {kernel.lead.name: (kernel, option) for kernel, option in candidates(engine, "int8").items()}
     unscaled = {layer.name: forecast(layer, hardware).ms for layer in variant.layers}
-    planned = context.planned()
-    quantized = {layer.name: layer for layer in planned.layers if layer.precision == "int8" and layer.kind == "kernel"}
+    quantized = {layer.name: layer for layer in chosen.layers if layer.precision == "int8" and layer.kind == "kernel"}
     fp32 = {layer.name: layer.bound for layer in context.predicted("fp32").layers}
     kernels = [layer for layer in base.layers if layer.kind == "kernel"]
     blocks = [
         group
         for block in repeated_blocks(kernels)
-        for chosen in (True, False)
-        if (group := [layer for layer in block if (layer.name in quantized) == chosen])
+        for low_side in (True, False)
+        if (group := [layer for layer in block if (layer.name in quantized) == low_side])
     ]
     for group in blocks[:_BOTTLENECKS]:
         layer, names = group[0], tuple(member.name for member in group)

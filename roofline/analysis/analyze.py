@@ -93,13 +93,15 @@ def review(
     return Result(model=summarize(variants.flow.workload), hardware=hardware.summary(), runs=tuple(runs), advice=advice)
 
 
-def predict(variants: Variants, hardware: Hardware, precisions: Sequence[str], *, fusion: bool = True) -> Result:
+def predict(
+    variants: Variants, hardware: Hardware, precisions: Sequence[str], *, fusion: bool = True, findings: bool = True
+) -> Result:
     names = precisions or variants.default_precisions(hardware)
     runs = [_predicted(variants, name, hardware, fusion) for name in names]
     model = summarize(variants.flow.workload)
     if not fusion:
         model = replace(model, notes=(*model.notes, "Each node stands alone here. The advice is for the fused model."))
-    advice = advise(variants, hardware, runs if fusion else [])
+    advice = advise(variants, hardware, runs if fusion else [], findings=findings)
     return Result(model=model, hardware=hardware.summary(), runs=tuple(runs), advice=advice)
 
 

@@ -33,7 +33,30 @@ SHAPE_OPERANDS = {
     **{f"Reduce{kind}": (1,) for kind in ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]},
 }  # fmt: skip
 _SHAPE_ARITHMETIC = frozenset(
-    ["Cast", "Concat", "Gather", "Slice", "Split", "Squeeze", "Unsqueeze", "Reshape", "Identity", "Add", "Sub", "Mul", "Div", "Mod", "Neg", "Min", "Max", "Floor", "Ceil", "Where", "Equal", "Not"]
+    [
+        "Cast",
+        "Concat",
+        "Gather",
+        "Slice",
+        "Split",
+        "Squeeze",
+        "Unsqueeze",
+        "Reshape",
+        "Identity",
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "Mod",
+        "Neg",
+        "Min",
+        "Max",
+        "Floor",
+        "Ceil",
+        "Where",
+        "Equal",
+        "Not",
+    ]
 )
 
 Declared = tuple[int | str, ...]  # a dynamic dimension is its name, or ""
@@ -67,6 +90,10 @@ def declared_shape(value: onnx.ValueInfoProto) -> Declared | None:
 
 def declared_inputs(model: Model) -> dict[str, Declared | None]:
     return {name: declared_shape(value) for name, value in _input_protos(model).items()}
+
+
+def input_dtypes(model: Model) -> dict[str, str]:
+    return {n: DTYPE_NAMES.get(v.type.tensor_type.elem_type, "undefined") for n, v in _input_protos(model).items()}
 
 
 def _input_protos(model: Model) -> dict[str, onnx.ValueInfoProto]:
@@ -113,7 +140,7 @@ def resolve_inputs(model: Model, pins: Pins) -> Inputs:
     symbols = dict(pins.dims)
     for name, shape in shapes.items():
         _bind(name, declared[name], shape, symbols)
-    axes = _batch_axes(declared)
+    axes = batch_axes(declared)
     batch = _batch(pins.batch, axes, declared, shapes, symbols)
     dynamic = any(isinstance(_size(declared, name, axis), str) for name, axis in axes.items())
     assumed = batch is None and dynamic
@@ -132,8 +159,8 @@ def resolve_inputs(model: Model, pins: Pins) -> Inputs:
                 batch or 1 if axes.get(name) == axis else evaluate(size, symbols) for axis, size in enumerate(sizes)
             )
     _refuse_unpinned(declared, resolved)
-    protos = _input_protos(model)
-    tensors = tuple(_tensor(name, protos[name], shape, values.get(name)) for name, shape in resolved.items())
+    dtypes = input_dtypes(model)
+    tensors = tuple(_tensor(name, dtypes[name], shape, values.get(name)) for name, shape in resolved.items())
     rebatched = not dynamic and batch not in (None, 1)
     notes = [ASSUMED_BATCH] * assumed
     notes += [f"The export fixes the batch at 1. To build for {batch}, export the model again."] * rebatched
@@ -179,7 +206,7 @@ def _bind(name: str, declared: Declared | None, shape: Shape, symbols: dict[str,
             raise RooflineError(f"Input {name!r} sets {size!r} to {given}, but it is {symbols[size]} elsewhere.")
 
 
-def _batch_axes(declared: dict[str, Declared | None]) -> dict[str, int]:
+def batch_axes(declared: dict[str, Declared | None]) -> dict[str, int]:
     """Which axis of which input is the batch."""
     shapes = {name: shape for name, shape in declared.items() if shape}
     named = {
@@ -252,8 +279,7 @@ def _refuse_unpinned(declared: dict[str, Declared | None], resolved: dict[str, S
         raise RooflineError(f"Input {unpinned[0]!r} has a dynamic shape. Add {' '.join(options)}, with a size for N.")
 
 
-def _tensor(name: str, proto: onnx.ValueInfoProto, shape: Shape, values: Sequence[float] | None) -> Tensor:
-    dtype = DTYPE_NAMES.get(proto.type.tensor_type.elem_type, "undefined")
+def _tensor(name: str, dtype: str, shape: Shape, values: Sequence[float] | None) -> Tensor:
     if values is None:
         return Tensor(name, Form(dtype, shape))
     if len(values) != np.prod(shape):

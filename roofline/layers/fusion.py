@@ -16,6 +16,7 @@ from roofline.layers.placement import UNQUANTIZED, Placement
 
 # TensorRT generates one kernel for a connected run of these.
 _GENERATED = ("pointwise", "move", "gather", "reduce", "norm", "softmax")
+_DEPTHWISE_EPILOGUE = ("BatchNormalization", "Add", "Sub", "Mul", "Div", "Relu", "Clip", "Cast")  # but no SiLU
 _MAX_EPILOGUE = 24  # nodes
 _MAX_INT8_ATTENTION = 512  # tokens
 
@@ -142,9 +143,11 @@ class _Fuser:
         def accepts(node: Node, new: list[Tensor]) -> bool:
             if (node.name in self.placement.fp32) != (lead.name in self.placement.fp32):
                 return False
+            if self.flow.family(lead) == "depthwise":
+                return node.op in _DEPTHWISE_EPILOGUE and not new
             if not new or not convolves:
                 return True
-            return node.op in ("Add", "Sum", "Min", "Max") and new[0].size == size and self.flow.family(lead) == "conv"
+            return node.op in ("Add", "Sum", "Min", "Max") and new[0].size == size
 
         feeders = [
             node for position in (0, 1) if position < len(lead.inputs) and (node := self._feeder(lead, position))

@@ -12,6 +12,7 @@ from roofline.work.rules import Product, data_inputs
 CONVOLUTIONS = ("conv", "depthwise")
 CONTRACTIONS = ("attention", "recurrent", *CONVOLUTIONS, "matmul")
 _WRITE_IN_PLACE = (*CONVOLUTIONS, "pointwise", "pool")
+_TRANSCENDENTAL = frozenset({"Exp", "Erf", "Sigmoid", "Tanh", "Gelu", "Swish", "Mish", "Softplus", "Elu", "Selu"})
 # A kernel takes the family of whichever of its nodes comes first here.
 _RANK = {
     family: rank
@@ -49,6 +50,7 @@ class Kernel:
     family: str
     macs: int  # as with all its work, of one trip
     vector_flops: int
+    transcendentals: int  # evaluations of exp, erf and the like, which take many cycles each
     products: tuple[Product, ...]
     inputs: tuple[Access, ...]
     weights: tuple[Access, ...]
@@ -97,6 +99,7 @@ def describe(flow: Flow, nodes: Sequence[Node], *, in_place: bool = True) -> Ker
         family=family,
         macs=sum(work.macs for work in works),
         vector_flops=sum(work.vector_flops for work in works),
+        transcendentals=sum(node.outputs[0].size for node in computing if node.op in _TRANSCENDENTAL),
         products=tuple(products),
         inputs=tuple(access for access in reads.values() if not access.tensor.constant),
         weights=tuple(access for access in reads.values() if access.tensor.constant),

@@ -17,6 +17,7 @@ class Layer:
     nodes: tuple[Node, ...] = ()
     macs: int = 0
     vector_flops: int = 0
+    transcendentals: int = 0
     products: tuple[Product, ...] = ()
     trips: int = 1
     kind: Kind = "kernel"
@@ -36,6 +37,7 @@ def kernel_layer(kernel: Kernel, precision: str, operands: tuple[Operand, ...], 
         kernel.nodes + views,
         kernel.macs,
         kernel.vector_flops,
+        kernel.transcendentals,
         kernel.products,
         kernel.trips,
     )

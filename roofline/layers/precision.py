@@ -1,5 +1,6 @@
 """Gives each kernel its precision, and adds the conversions that TensorRT would, by its rules for Q/DQ."""
 
+import itertools
 from collections import defaultdict
 from dataclasses import replace
 from enum import IntFlag
@@ -46,9 +47,23 @@ class Engine:
             for tensor in self.flow.workload.graph.inputs
             for layer in self.entry(tensor, demands[tensor], placement)
         ]
-        for kernel in self.kernels:
+        for kernel in self._with_stem_pool(placement, demands):
             layers += self.emit(kernel, placement, [demands[access.tensor] for access in kernel.outputs])
         return layers
+
+    def _with_stem_pool(self, placement: Placement, demands: dict[Tensor, Demand]) -> list[Kernel]:
+        """ResNet's 7x7 stem and the MaxPool after it are one kernel, but only in INT8."""
+        for conv, pool in itertools.pairwise(self.kernels[:4] if placement.precision == "int8" else ()):
+            stem = (
+                conv.family == "conv"
+                and conv.products[0][1:4] == (64, 3, 49)
+                and _multiplies_quantized(conv, placement)
+            )
+            if stem and pool.lead.op == "MaxPool" and demands[pool.outputs[0].tensor] == Demand.QUANTIZED:
+                fused = describe(self.flow, conv.nodes + pool.nodes)
+                if len(fused.inputs) == len(fused.outputs) == 1:
+                    return [fused if kernel is conv else kernel for kernel in self.kernels if kernel is not pool]
+        return self.kernels
 
     def demands(self, placement: Placement) -> dict[Tensor, Demand]:
         demands: dict[Tensor, Demand] = defaultdict(lambda: Demand.NONE)

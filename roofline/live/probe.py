@@ -10,9 +10,10 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import helper
 
 from roofline.errors import RooflineError
+from roofline.graph.ir import DTYPE_CODES
 from roofline.layers.placement import Placement
 from roofline.live.builder import BuildOptions, Progress, TensorRT
 from roofline.live.cuda import Gpu
@@ -25,6 +26,7 @@ from roofline.roof.hardware import Hardware, HardwareSource, load_hardware
 
 _ARCHITECTURES = {(7, 5): "turing", (8, 0): "ampere", (8, 6): "ampere", (8, 7): "orin", (8, 9): "ada", (9, 0): "hopper"}
 _FIRST_WITH = {"fp32": (0, 0), "fp16": (5, 3), "bf16": (8, 0), "int8": (6, 1), "fp8": (8, 9)}  # compute capability
+_MATRIX_WARM_UP_S = 0.05
 # Reads `count` 16-byte words `passes` times over, through L2 and past L1.
 _KERNELS = b""".version 6.3
 .target sm_50
@@ -124,31 +126,42 @@ def _memory_and_launch(gpu: Gpu) -> Attainable:
 
 
 def _matrix_rates(tensorrt: TensorRT, gpu: Gpu, progress: Progress) -> dict[str, float]:
-    """Of one large product, by its own row in the profile, which leaves out the conversions around it."""
-    size = 8192 if gpu.sms >= 64 else 4096
-    values = np.random.default_rng(0).standard_normal((size, size), np.float32)
-    graph = helper.make_graph(
-        [helper.make_node("MatMul", ["x", "w"], ["y"], "product")],
-        "probe",
-        *([helper.make_tensor_value_info(name, TensorProto.FLOAT, values.shape)] for name in "xy"),
-    )
-    model = Editable(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), {})
-    model.store("w", values / size**0.5)
     rates = {}
     for precision in (name for name, first in _FIRST_WITH.items() if gpu.capability >= first):
         progress(f"matrix rate in {precision.upper()}")
-        placement = Placement()
-        if precision in ("int8", "fp8"):
-            placement = Placement(precision, frozenset({("product", 0)}), {("product", 1): precision})
-        floats = "fp16" if placement.quantizes else precision
-        flags = {floats.upper(), precision.upper()} - {"FP32"}
         with contextlib.suppress(RooflineError):  # this TensorRT has no such kernel for this GPU
-            plan = tensorrt.build(
-                rewrite(model, floats if tensorrt.typed else "fp32", placement), BuildOptions(flags=flags)
-            )
-            with executing(tensorrt, gpu, plan, {"x": values}) as execution:
-                execution.latency(warm_up_s=0)
-                rates[precision] = round(2 * size**3 / max(row["medianMs"] for row in execution.profile()[1:]) / 1e9, 1)
+            rates[precision] = round(max(_matrix_rate(tensorrt, gpu, precision, shape) for shape in _shapes(gpu)), 1)
     if not rates:
         raise tensorrt.failure("build a matrix product")
     return rates
+
+
+def _shapes(gpu: Gpu) -> list[tuple[int, int, int]]:
+    """Rows, columns and depth, with whole waves of 128 x 256 tiles."""
+    return [(128 * gpu.sms, 2048, 4096)]
+
+
+def _matrix_rate(tensorrt: TensorRT, gpu: Gpu, precision: str, shape: tuple[int, int, int]) -> float:
+    """By the product's own row in the profile, which leaves out the conversions around it."""
+    rows, columns, depth = shape
+    quantized = precision in ("int8", "fp8")
+    floats = "fp16" if quantized else precision
+    code = DTYPE_CODES[floats if tensorrt.typed else "fp32"]
+    generator, dtype = np.random.default_rng(0), helper.tensor_dtype_to_np_dtype(code)
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", ["x", "w"], ["y"], "product")],
+        "probe",
+        [helper.make_tensor_value_info("x", code, (rows, depth))],
+        [helper.make_tensor_value_info("y", code, (rows, columns))],
+    )
+    model = Editable(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), {})
+    model.store("w", (generator.standard_normal((depth, columns), np.float32) / depth**0.5).astype(dtype))
+    if quantized:
+        placement = Placement(precision, frozenset({("product", 0)}), {("product", 1): precision})
+        model = rewrite(model, floats if tensorrt.typed else "fp32", placement)
+    plan = tensorrt.build(model, BuildOptions(flags={floats.upper(), precision.upper()} - {"FP32"}))
+    feeds = {"x": generator.standard_normal((rows, depth), np.float32).astype(dtype)}
+    with executing(tensorrt, gpu, plan, feeds) as execution:
+        execution.warm_up(_MATRIX_WARM_UP_S)
+        milliseconds: float = max(row["medianMs"] for row in execution.profile()[1:])
+    return 2 * rows * columns * depth / milliseconds / 1e9

@@ -37,14 +37,19 @@ class Execution:
     def _enqueue(self) -> bool:
         return bool(self.context.execute_async_v3(int(self.gpu.stream)))
 
-    def latency(self, warm_up_s: float = WARM_UP_S) -> Latency:
-        deadline = time.monotonic() + warm_up_s
-        while True:
-            if not self._enqueue():
-                raise self.tensorrt.failure("run the engine")
-            self.gpu.synchronize()
-            if time.monotonic() > deadline:
-                break
+    def warm_up(self, seconds: float = WARM_UP_S) -> None:
+        self._run()  # the first run may compile kernels
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self._run()
+
+    def _run(self) -> None:
+        if not self._enqueue():
+            raise self.tensorrt.failure("run the engine")
+        self.gpu.synchronize()
+
+    def latency(self) -> Latency:
+        self.warm_up()
         stream_ms = statistics.median(self.gpu.times_ms(self._enqueue, _TIMED_S / 2))
         with self.gpu.graph(self._enqueue) as launch:
             return Latency(stream_ms, statistics.median(self.gpu.times_ms(launch, _TIMED_S)) if launch else None)
@@ -57,8 +62,7 @@ class Execution:
         )
         for _ in range(_PROFILED_RUNS + 1):
             runs.append([])
-            self._enqueue()
-            self.gpu.synchronize()
+            self._run()
         del profiler, runs[0]
         # Layers are known by position, as names can repeat. Control flow can vary the list between runs.
         names = [name for name, _ in runs[-1]]

@@ -16,7 +16,25 @@ _FP32, _FP16 = TensorProto.FLOAT, TensorProto.FLOAT16
 _SPELLED = {_FP32: "tensor(float)", _FP16: "tensor(float16)", TensorProto.BFLOAT16: "tensor(bfloat16)"}
 # These keep the types that they have: an attribute, a subgraph or a sequence fixes them.
 _FIXED = frozenset(
-    ["If", "Loop", "Scan", "Constant", "ConstantOfShape", "RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "EyeLike", "Bernoulli", "SequenceConstruct", "SequenceInsert", "SequenceAt", "SplitToSequence", "ConcatFromSequence", "BitCast"]
+    [
+        "If",
+        "Loop",
+        "Scan",
+        "Constant",
+        "ConstantOfShape",
+        "RandomNormal",
+        "RandomUniform",
+        "RandomNormalLike",
+        "RandomUniformLike",
+        "EyeLike",
+        "Bernoulli",
+        "SequenceConstruct",
+        "SequenceInsert",
+        "SequenceAt",
+        "SplitToSequence",
+        "ConcatFromSequence",
+        "BitCast",
+    ]
 )
 _WEIGHT_STEPS = ("QuantizeLinear", "DequantizeLinear")
 

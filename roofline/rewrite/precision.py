@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from roofline.graph.ir import Array
 from roofline.layers.placement import Placement
-from roofline.rewrite.floats import set_floats, tensor_types
+from roofline.rewrite.floats import MASK, mask_constants, set_floats, tensor_types
 from roofline.rewrite.qdq import add_pairs, remove_pairs
-from roofline.rewrite.weights import Editable
+from roofline.rewrite.weights import Editable, set_nodes
 
 PLACEHOLDER_LIMIT = 4.0  # an activation's range where nothing was calibrated: good for timing only
 
@@ -53,3 +54,30 @@ def weight_values(model: Editable, placement: Placement) -> dict[str, Array]:
             model.store(name, value)
             values[name] = value
     return values
+
+
+def cap_softmax_inputs(model: Editable, limit: float) -> None:
+    """From above only, so that masks still work. This changes results wherever a score was past the limit."""
+    model.store("softmax/limit", np.array(limit, np.float32))
+    nodes = []
+    for node in model.proto.graph.node:
+        if node.op_type == "Softmax":
+            capped = f"{node.output[0]}/capped"
+            nodes.append(helper.make_node("Min", [node.input[0], "softmax/limit"], [capped], f"{node.name}/Min"))
+            node.input[0] = capped
+        nodes.append(node)
+    set_nodes(model.proto.graph, nodes)
+
+
+def clamp_masks(model: Editable) -> None:
+    """For an FP32 graph that TensorRT 8 will narrow by itself."""
+    masks, constants, graph = mask_constants(model), model.constants(), model.proto.graph
+    for node in graph.node:
+        for attribute in node.attribute if node.output[0] in masks else ():
+            attribute.t.CopyFrom(
+                numpy_helper.from_array(np.maximum(numpy_helper.to_array(attribute.t), np.float32(MASK)))
+            )
+    for tensor in graph.initializer:
+        if tensor.name in masks:
+            tensor.CopyFrom(numpy_helper.from_array(np.maximum(constants[tensor.name], np.float32(MASK)), tensor.name))
+    model.weights |= {name: np.maximum(constants[name], np.float32(MASK)) for name in masks & model.weights.keys()}

@@ -12,7 +12,7 @@ class Constants:
     launch_us: float = 2.0
     pipeline_us: float = 2.0
 
-    # Shares of the sustained matrix rate that each kind of kernel reaches in its main loop.
+    # Shares of the sustained matrix rate that each kind of kernel reaches in the main loop of its largest tile.
     conv: float = 0.9
     conv_int8: float = 0.8
     conv_fp32: float = 0.8
@@ -26,12 +26,15 @@ class Constants:
     depthwise: float = 0.2
     depthwise_int8: float = 0.3
     vector: float = 0.5
+    epilogue: float = 0.03  # an exp or erf after a product, counted as one FLOP
 
     tile_depth: float = 64.0  # setting up and writing out a tile costs as much as this many steps along K
     tile_reuse: float = 32.0  # a square tile this wide spends as long loading as multiplying
 
     # Shares of the sustained bandwidth.
-    streaming: float = 0.85  # pointwise, norm, pooling and copy kernels
+    streaming: float = 0.85  # pointwise, norm and copy kernels
+    pooling: float = 0.6
     reformat: float = 0.6
+    reformat_stem: float = 0.4  # of an image with up to four channels
     l2_speedup: float = 2.0  # L2's bandwidth over DRAM's
     l2_usable: float = 0.5  # the share of L2 that one layer's activations can hold

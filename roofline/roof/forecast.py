@@ -13,6 +13,7 @@ from typing import NamedTuple
 from roofline.layers.kernel import CONTRACTIONS, CONVOLUTIONS
 from roofline.layers.layer import Layer
 from roofline.result import Limit, Operand
+from roofline.roof.constants import Constants
 from roofline.roof.hardware import Hardware
 from roofline.work.rules import Product
 
@@ -60,6 +61,8 @@ def forecast(layer: Layer, hardware: Hardware) -> Forecast:
                 compute_us += product_us
     memory_us = _memory_us(layer, hardware)
     busy_us = math.hypot(compute_us, memory_us)
+    if layer.family in ("conv", "matmul"):  # a tile's tensor cores stand idle while its activation runs
+        busy_us += layer.transcendentals / (hardware.vector_tflops("fp32") * constants.epilogue) / 1e6
     if fixed_us > busy_us:
         limit = "launch"
     elif memory_us > compute_us:
@@ -73,6 +76,8 @@ def padded(size: int, multiple: int) -> int:
 
 def sustained_tflops(hardware: Hardware, precision: str) -> float:
     """Power and clocks cap every tensor-core type alike, so one measured FP16 rate speaks for all."""
+    if precision == "fp32" and "tf32" not in hardware.peak_tflops:
+        return hardware.attainable.tflops.get("fp32") or hardware.peak_tflops["fp32"] * _SUSTAINED_MATRIX
     measured = hardware.attainable.tflops.get("fp16")
     share = measured / hardware.peak_tflops["fp16"] if measured and hardware.supports("fp16") else _SUSTAINED_MATRIX
     return hardware.matrix_tflops(precision) * share
@@ -88,7 +93,7 @@ def _product_us(product: Product, kind: str, precision: str, hardware: Hardware)
     eight_bit = precision in ("int8", "fp8")
     if kind == "attention":  # a block takes 64 queries of one head through all the keys
         blocks = count * -(-m // 64)
-        macs = count * padded(m, 64 if m > 16 else 16) * padded(n, 16) * padded(k, 16)
+        macs = count * padded(m, 64 if m > 16 else 16) * padded(n, 64) * padded(k, 64)
         rate = sustained_tflops(hardware, "fp16" if eight_bit else precision) * constants.attention
         return 2 * macs * max(1, sms / blocks) / rate / 1e6, "tiles" if 2 * blocks < sms else None
     depth = padded(k, ALIGNMENT[precision])
@@ -98,8 +103,9 @@ def _product_us(product: Product, kind: str, precision: str, hardware: Hardware)
         share = constants.grouped * (constants.conv_int8 / constants.conv if eight_bit else 1)
         together = max(_GROUP_BLOCK // k, 1)
         n, depth, count = n * together, padded(k * together, ALIGNMENT[precision]), -(-count // together)
-    elif k <= STEM_CHANNELS and taps <= _STEM_TAPS:
-        share, depth = constants.stem_int8 if eight_bit else constants.stem, STEM_CHANNELS
+    elif k <= STEM_CHANNELS:
+        share = constants.stem_int8 if eight_bit else constants.stem
+        depth = STEM_CHANNELS if taps <= _STEM_TAPS else depth
     else:
         share = constants.conv_int8 if eight_bit else constants.conv
     if precision == "fp32":
@@ -108,14 +114,19 @@ def _product_us(product: Product, kind: str, precision: str, hardware: Hardware)
     best, busy = math.inf, 1.0
     for rows, columns in _TILES:
         tiles = -(-long // rows) * -(-short // columns) * count
-        step = rows * columns + constants.tile_reuse * (rows + columns) / 2
+        step = rows * columns * _loading(rows, columns, constants) / _loading(*_TILES[0], constants)
         for split in _SPLITS if tiles < sms else (1,):
             waves = -(-tiles * split // sms)
             macs = waves * sms * step * (depth * taps / split + constants.tile_depth * split)
             if macs < best:
                 best, busy = macs, long * short * count / (waves * sms * rows * columns)
     limit: Limit | None = "padding" if depth >= 2 * k else "tiles" if busy < 0.5 else None
-    return 2 * best / (sustained_tflops(hardware, precision) * share) / 1e6, limit
+    return 2 * best / min(sustained_tflops(hardware, precision) * share, hardware.matrix_tflops(precision)) / 1e6, limit
+
+
+def _loading(rows: int, columns: int, constants: Constants) -> float:
+    """A small tile loads more operands for each product that it makes."""
+    return 1 + constants.tile_reuse * (1 / rows + 1 / columns) / 2
 
 
 def _memory_us(layer: Layer, hardware: Hardware) -> float:
@@ -131,10 +142,14 @@ def _memory_us(layer: Layer, hardware: Hardware) -> float:
     hits = 1 / (1 + (activations / capacity) ** 2) if capacity else 0
     traffic = weights + activations * (1 - hits + hits / constants.l2_speedup)
     bandwidth = hardware.attainable.bandwidth_gbs or hardware.bandwidth_gbs * _SUSTAINED_BANDWIDTH
-    share = (
-        1 if layer.family in CONTRACTIONS else constants.reformat if layer.kind == "overhead" else constants.streaming
-    )
-    return traffic / (bandwidth * share) / 1e3
+    return traffic / (bandwidth * _bandwidth_share(layer, constants)) / 1e3
+
+
+def _bandwidth_share(layer: Layer, constants: Constants) -> float:
+    if layer.kind == "overhead":
+        image = layer.operands and len(shape := layer.operands[0].shape) >= 4 and shape[1] <= STEM_CHANNELS
+        return constants.reformat_stem if image else constants.reformat
+    return 1 if layer.family in CONTRACTIONS else constants.pooling if layer.family == "pool" else constants.streaming
 
 
 _BLOCKED = (*CONVOLUTIONS, "pool", "reformat")  # the kernels that store channels in blocks

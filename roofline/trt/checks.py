@@ -28,11 +28,8 @@ def recorded_pins(recording: Recording, model: Model, pins: Pins) -> Pins:
         if any(isinstance(a, int) and a != b for a, b in zip(stated[1:], shape[1:])):
             raise RooflineError(f"The profile is not of {model.name}: its engine takes {name!r} as {dims(shape)}.")
         asked = [pins.dims.get(str(size), actual) for size, actual in zip(stated, shape)]
-        if (
-            (pins.batch is not None
-            and shape
-            and pins.batch not in shape[:2])
-            or shape != tuple(pins.shapes.get(name, asked))
+        if (pins.batch is not None and shape and pins.batch not in shape[:2]) or shape != tuple(
+            pins.shapes.get(name, asked)
         ):
             raise RooflineError(
                 f"The profile was taken with {name!r} at {dims(shape)}, a batch of {shape[0]}, which is not what the "

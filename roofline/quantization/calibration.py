@@ -1,0 +1,123 @@
+"""The ranges of a model's tensors over its samples, and the files that keep them."""
+
+import hashlib
+import re
+import struct
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+import msgspec
+import numpy as np
+from onnx import TensorProto, helper
+
+from roofline.errors import RooflineError
+from roofline.files import PathLike, read_text
+from roofline.quantization.histogram import Histogram
+from roofline.quantization.runtime import Session
+from roofline.quantization.samples import Sample
+from roofline.rewrite.floats import tensor_types
+from roofline.rewrite.weights import Editable
+
+CACHE_FORMAT = 1
+_HUGE = 3.4e38  # stands for infinity, which JSON lacks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration:
+    format: int = CACHE_FORMAT
+    model: str  # a digest of its graph and weights
+    method: str
+    limits: dict[str, float]  # where INT8 clips each tensor
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # every float tensor's lowest and highest
+
+    def all_limits(self) -> dict[str, float]:
+        """A tensor that has no histogram gets its whole range."""
+        return {name: max(-low, high) for name, (low, high) in self.ranges.items()} | self.limits
+
+
+def digest(model: Editable) -> str:
+    """Of what the model computes: the same after saving it again, with external data or without."""
+    sha = hashlib.sha256()
+    for node in model.proto.graph.node:
+        sha.update(repr((node.op_type, list(node.input), list(node.output))).encode())
+        sha.update(b"".join(attribute.SerializeToString() for attribute in node.attribute))
+    for name, value in sorted(model.constants().items()):
+        sha.update(repr((name, value.shape)).encode())
+        sha.update(
+            repr(value.tolist()).encode() if value.dtype.hasobject else np.ascontiguousarray(value).view(np.uint8)
+        )
+    return sha.hexdigest()
+
+
+def calibrate(
+    model: Editable,
+    samples: Iterable[Sample],
+    quantizable: Collection[str],
+    watched: Collection[str],
+    method: str,
+    percentile: float,
+) -> Calibration:
+    """One pass over an FP32 model: histograms of the `quantizable` tensors, and the extremes of those `watched`."""
+    probed, types = model.copy(), tensor_types(model)
+    watched = [name for name in dict.fromkeys([*watched, *quantizable]) if types.get(name) == TensorProto.FLOAT]
+    # The graph finds the extremes itself, so that large tensors need not stay alive.
+    extremes = [f"{name}/{op}" for name in watched for op in ("ReduceMin", "ReduceMax")]
+    for output in extremes:
+        name, _, op = output.rpartition("/")
+        probed.proto.graph.node.append(helper.make_node(op, [name], [output], keepdims=0))
+    histograms = {name: Histogram() for name in quantizable}
+    session = Session(probed, [*extremes, *histograms])
+    low, high = np.full(len(watched), _HUGE), np.full(len(watched), -_HUGE)
+    for sample in samples:
+        results = session.run(sample, [*extremes, *histograms])
+        found = np.array(results[: len(extremes)], np.float64)
+        low, high = np.fmin(low, found[0::2]), np.fmax(high, found[1::2])
+        for (name, histogram), values in zip(histograms.items(), results[len(extremes) :]):
+            if not np.isfinite(values).all():
+                raise RooflineError(f"On a sample from {sample.file}, the FP32 model's {name!r} is NaN or infinite.")
+            histogram.add(values)
+    return Calibration(
+        model="",
+        method=method,
+        limits={name: histogram.limit(method, percentile) for name, histogram in histograms.items()},
+        ranges={
+            name: (max(a, -_HUGE), min(b, _HUGE)) for name, a, b in zip(watched, low.tolist(), high.tolist()) if a <= b
+        },
+    )
+
+
+def read_cache(path: PathLike, model_digest: str, tensors: Collection[str]) -> Calibration:
+    """Ours, or TensorRT's, which has only its tensors' names to tell its model by."""
+    text = read_text(path, limit_mib=256).strip()
+    if text.startswith("TRT-"):
+        header, *lines = filter(None, map(str.strip, text.split("\n")))
+        limits = {}
+        for line in lines:
+            match = re.fullmatch(r"(.+): *([0-9a-fA-F]{1,8})", line)
+            scale = struct.unpack(">f", bytes.fromhex(match[2].zfill(8)))[0] if match else -1
+            if not match or not 0 <= scale < _HUGE:
+                raise RooflineError(f"{path}: {line[:80]!r} is not a tensor's name and its scale in hexadecimal.")
+            limits[match[1]] = scale * 127
+        named = [name for name in limits if "(Unnamed Layer*" not in name and not name.startswith("ONNXTRT_")]
+        if not named or sum(name in tensors for name in named) < 0.9 * len(named):
+            raise RooflineError(f"{path} is another model's calibration cache: it names tensors that this one lacks.")
+        return Calibration(model=model_digest, method="minmax" if "MinMax" in header else "entropy", limits=limits)
+    try:
+        calibration = msgspec.json.decode(text, type=Calibration)
+    except msgspec.MsgspecError as error:
+        raise RooflineError(f"{path} is not a calibration cache: {error}.") from error
+    if calibration.format != CACHE_FORMAT:
+        raise RooflineError(
+            f"{path} has format {calibration.format}; this release reads {CACHE_FORMAT}. Upgrade roofline."
+        )
+    if calibration.model != model_digest:
+        raise RooflineError(f"{path} is the calibration cache of another model, or of other weights. Name a new file.")
+    return calibration
+
+
+def to_tensorrt_cache(calibration: Calibration) -> str:
+    """Each scale as a big-endian FP32 in hexadecimal."""
+    limits = calibration.all_limits()
+    algorithm = "MinMaxCalibration" if calibration.method == "minmax" else "EntropyCalibration2"
+    lines = [f"{name}: {struct.pack('>f', max(limit, 1e-8) / 127).hex()}" for name, limit in limits.items()]
+    return "\n".join([f"TRT-8601-{algorithm}", *lines]) + "\n"

@@ -1,0 +1,267 @@
+"""`quantize`: calibrate, plan, hold the tolerance, and write the model."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import ModelProto
+
+from roofline.advice.plan import candidates
+from roofline.advice.variants import Variants
+from roofline.errors import RooflineError
+from roofline.files import PathLike, refuse_overwriting, replacing, write_file
+from roofline.graph.inputs import Pins, build_shapes, shape_tensors
+from roofline.graph.ir import Graph, Node
+from roofline.graph.model import Model, read_model
+from roofline.graph.resolve import resolve
+from roofline.layers.kernel import CONVOLUTIONS
+from roofline.layers.placement import UNQUANTIZED, Placement
+from roofline.quantization.calibration import Calibration, calibrate, digest, read_cache, to_tensorrt_cache
+from roofline.quantization.check import Checker
+from roofline.quantization.guards import find_guards, softmax_ranges
+from roofline.quantization.histogram import METHODS
+from roofline.quantization.samples import ImageFormat, Samples, model_inputs
+from roofline.quantization.scales import shared_limits
+from roofline.quantization.search import Outcome, Search
+from roofline.result import to_json
+from roofline.rewrite.floats import mask_constants
+from roofline.rewrite.precision import cap_softmax_inputs, clamp_masks, rewrite
+from roofline.rewrite.weights import Editable, data_path, open_model
+from roofline.roof.forecast import total_ms
+from roofline.roof.hardware import Hardware, HardwareSource, load_hardware
+from roofline.studies import Accuracy, Guard, Quantized
+from roofline.trt.command import check_version, trtexec
+from roofline.units import counted, duration
+from roofline.work.count import count
+
+
+def quantize(
+    model: PathLike | ModelProto,
+    output: PathLike,
+    *,
+    hw: HardwareSource | None = None,
+    samples: PathLike | None = None,
+    precision: str = "int8",
+    labels: PathLike | None = None,
+    tolerance: float = 0.01,
+    method: str | None = None,
+    percentile: float = 99.99,
+    cache: PathLike | None = None,
+    trt_cache: PathLike | None = None,
+    image_size: tuple[int, int] | None = None,
+    mean: Sequence[float] = (0.485, 0.456, 0.406),
+    std: Sequence[float] = (0.229, 0.224, 0.225),
+    clip_softmax: float | None = None,
+    exclude_list: PathLike | None = None,
+    tensorrt: int = 10,
+    batch: int | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    values: Mapping[str, Sequence[float]] | None = None,
+    pin: Mapping[str, str] | None = None,
+    progress: Callable[[str], None] = lambda message: None,
+) -> Quantized:
+    """Raises RooflineError, and writes no model, if the tolerance cannot be met. Arguments are as the options."""
+    cached = cache is not None and Path(cache).exists()
+    _check_options(precision, hw, samples is not None or cached, method, percentile)
+    check_version(tensorrt)
+    hardware = None if hw is None else load_hardware(hw)
+    if hardware:
+        hardware.require("fp16")
+        hardware.require(precision)
+    parsed = read_model(model)
+    data = (
+        None if samples is None else Samples(samples, model_inputs(parsed), ImageFormat(image_size, mean, std), labels)
+    )
+    variants = Variants(count(_resolved(parsed, Pins(batch, shapes or {}, dims or {}, values or {}), data)), pin)
+    if variants.existing.quantizes:
+        raise RooflineError(f"{parsed.name} is quantized already. Give the float model that it came from.")
+    source = open_model(model)
+    inputs = [*source.sources, *(data.files if data else ())]
+    refuse_overwriting([output, data_path(output), trt_cache, exclude_list, cache], inputs)
+    reference = rewrite(source, "fp32", UNQUANTIZED)
+    checker = Checker(reference, data, variants.flow, progress) if data else None
+
+    calibration = _calibration(source, reference, variants, checker, precision, method, percentile, cache)
+    masks = mask_constants(reference)
+    guards = find_guards(variants.flow, calibration.ranges, masks, reference.constants())
+    guarded = _guarded(variants, guards)
+    if clip_softmax is not None:
+        cap_softmax_inputs(reference, clip_softmax)
+    if tensorrt == 8 and not any(node.op == "Softmax" for nodes in guards.values() for node in nodes):
+        clamp_masks(reference)
+
+    def build(placement: Placement) -> Editable:
+        limits = shared_limits(guarded.flow, placement, calibration.all_limits())
+        return rewrite(reference, "fp32" if tensorrt == 8 else "fp16", placement, limits.__getitem__)
+
+    floats = Placement(fp32=guarded.pinned.fp32)
+    search = Search(guarded, hardware, calibration.all_limits()) if hardware and precision == "int8" else None
+    outcome = search.run(reference, checker, tolerance) if search else Outcome((floats,))
+    placement, result, accuracy = _first_within(outcome.plans, build, checker, tolerance)
+
+    layers = guarded.engine("fp16", floats).layers(placement)
+    int8 = [layer for layer in layers if layer.precision == "int8" and layer.kind == "kernel"]
+    inside = {node.name for layer in int8 for node in layer.nodes}
+    excluded = tuple(node.name for node in guarded.flow.nodes if node.name not in inside)
+    with ExitStack() as stack:
+        # ModelOpt reads each name as a regular expression.
+        lists = {
+            trt_cache: to_tensorrt_cache(calibration),
+            exclude_list: "".join(f"^{re.escape(n)}$\n" for n in excluded),
+        }
+        for path, text in lists.items():
+            if path is not None:
+                stack.enter_context(replacing(path)).write_text(text, encoding="utf-8")
+        result.save(output)
+
+    forecast_ms, fp16_ms = (_forecast(guarded, hardware, p) for p in (placement, floats))
+    flags = "as-is" if tensorrt > 8 else "int8" if int8 else "fp16"
+    return Quantized(
+        verdict=tuple(_verdict(Path(output).name, len(int8), outcome, forecast_ms, fp16_ms, accuracy, precision)),
+        output=Path(output).name,
+        precision="int8" if int8 else "fp16",
+        forecast_ms=forecast_ms,
+        fp16_forecast_ms=fp16_ms,
+        int8_layers=tuple(layer.name for layer in int8),
+        excluded_nodes=excluded,
+        accuracy=accuracy,
+        tolerance=tolerance,
+        sensitivity=outcome.sensitivity,
+        tradeoffs=outcome.tradeoffs,
+        guards=tuple(_priced(variants, hardware, reason, nodes) for reason, nodes in guards.items()),
+        softmax_ranges=tuple(softmax_ranges(variants.flow, calibration.ranges, masks)),
+        trtexec=trtexec(
+            Path(output).name,
+            tensorrt,
+            precision=flags,
+            shapes=build_shapes(parsed, variants.flow.workload.graph.inputs),
+            fp32_layers=sorted(placement.fp32) if tensorrt == 8 else (),
+        ),
+        notes=variants.flow.workload.graph.notes if hardware else (),
+    )
+
+
+def _check_options(precision: str, hw: object, calibrated: bool, method: str | None, percentile: float) -> None:
+    if precision not in ("int8", "fp16"):
+        raise RooflineError(f"`quantize` writes int8 or fp16, not {precision}.")
+    if precision == "int8" and hw is None:
+        raise RooflineError("Where INT8 pays depends on the device. Name it with --hw.")
+    if precision == "int8" and not calibrated:
+        raise RooflineError("INT8 needs real inputs to set its scales. Give them with --samples.")
+    if method not in (None, *METHODS):
+        raise RooflineError(f"--method takes {', '.join(METHODS)}, not {method!r}.")
+    if not 50 < percentile <= 100:
+        raise RooflineError(f"--percentile must be above 50 and at most 100, not {percentile}.")
+
+
+def _resolved(model: Model, pins: Pins, data: Samples | None) -> Graph:
+    """Where the options leave a size open, the first sample gives it."""
+    if data is not None and not pins.shapes and not pins.dims:
+        feed = next(data.read([0])).feed
+        shapes = {
+            name: (pins.batch or 1, *value.shape[1:]) if data.inputs[name].batched else value.shape
+            for name, value in feed.items()
+            if any(isinstance(size, str) for size in data.inputs[name].declared[data.inputs[name].batched :])
+        }
+        pins = replace(
+            pins,
+            shapes=shapes,
+            values={name: feed[name].ravel().tolist() for name in shape_tensors(model)} | dict(pins.values),
+        )
+    return resolve(model, pins)
+
+
+def _calibration(
+    source: Editable,
+    reference: Editable,
+    variants: Variants,
+    checker: Checker | None,
+    precision: str,
+    method: str | None,
+    percentile: float,
+    cache: PathLike | None,
+) -> Calibration:
+    flow = variants.flow
+    nodes = {node.name: node for node in flow.nodes}
+    watched = [tensor.name for tensor in flow.workload.graph.inputs]
+    watched += [t.name for node in flow.nodes if node not in flow.workload.trips for t in node.outputs]
+    if cache is not None and Path(cache).exists():
+        tensors = {t.name for node in flow.workload.graph.nodes for t in (*node.inputs, *node.outputs)}
+        found = read_cache(cache, digest(source), tensors)
+        if method not in (None, found.method):
+            raise RooflineError(f"{cache} was calibrated by {found.method}, not {method}. Name a new file.")
+        if checker and not found.ranges:  # TensorRT's cache has nothing for the FP16 guards
+            found = replace(
+                found, ranges=calibrate(reference, checker.calibration_samples(), (), watched, "minmax", 100).ranges
+            )
+        return found
+    if checker is None:
+        return Calibration(model="", method="minmax", limits={})
+    options = candidates(variants.engine("fp16", UNQUANTIZED), "int8").values() if precision == "int8" or cache else ()
+    quantizable = sorted({nodes[name].inputs[i].name for option in options for name, i in option.activations})
+    convolved = sum(work.macs for work in flow.work.values() if work.family in CONVOLUTIONS)
+    method = method or ("entropy" if 2 * convolved > flow.workload.macs else "minmax")
+    found = calibrate(reference, checker.calibration_samples(), quantizable, watched, method, percentile)
+    if cache is not None:
+        write_file(cache, to_json(replace(found, model=digest(source))))
+    return found
+
+
+def _guarded(variants: Variants, guards: Mapping[str, list[Node]]) -> Variants:
+    """The user's own pins win over a guard."""
+    pinned = variants.pinned
+    names = {node.name for nodes in guards.values() for node in nodes} - pinned.fp16 - pinned.quantized
+    return Variants(variants.flow.workload, replace(pinned, fp32=pinned.fp32 | names))
+
+
+def _forecast(variants: Variants, hardware: Hardware | None, placement: Placement) -> float | None:
+    return hardware and total_ms(variants.engine("fp16", Placement(fp32=placement.fp32)).layers(placement), hardware)
+
+
+def _priced(variants: Variants, hardware: Hardware | None, reason: str, nodes: list[Node]) -> Guard:
+    names = tuple(node.name for node in nodes)
+    held, free = (_forecast(variants, hardware, Placement(fp32=frozenset(kept))) for kept in (names, ()))
+    return Guard(reason=reason, nodes=names, cost_ms=None if held is None or free is None else max(held - free, 0))
+
+
+def _first_within(
+    plans: Iterable[Placement], build: Callable[[Placement], Editable], checker: Checker | None, tolerance: float
+) -> tuple[Placement, Editable, Accuracy | None]:
+    """The last word is that of the very graph that will be written."""
+    lost = 0.0
+    for placement in plans:
+        model = build(placement)
+        accuracy = checker.of_model(model) if checker else None
+        if accuracy is None or accuracy.loss <= tolerance:
+            return placement, model, accuracy
+        lost = accuracy.loss
+    raise RooflineError(
+        f"The tolerance of {tolerance:.2%} cannot be met: with all layers that may move back in FP16, the loss is still "
+        f"{lost:.3%}. No model was written. Raise --tolerance, or keep more nodes in FP32 with --pin."
+    )
+
+
+def _verdict(
+    name: str,
+    int8_layers: int,
+    outcome: Outcome,
+    forecast_ms: float | None,
+    fp16_ms: float | None,
+    accuracy: Accuracy | None,
+    precision: str,
+) -> Iterator[str]:
+    if int8_layers and forecast_ms and fp16_ms:
+        speed = f"a forecast {duration(forecast_ms)}, {fp16_ms / forecast_ms:.2f}x as fast as FP16"
+        yield f"Wrote {name} with {counted(int8_layers, 'layer')} in INT8: {speed}."
+    elif precision == "int8":
+        why = "No placement that pays holds the tolerance" if outcome.tradeoffs else "INT8 would not pay on this device"
+        yield f"Wrote {name} in FP16, with no INT8. {why}."
+    else:
+        yield f"Wrote {name} in FP16."
+    if accuracy is None:
+        yield "Its accuracy was not checked, and it is guarded only against what its structure shows. Give --samples."
+    else:
+        yield f"It loses {max(accuracy.loss, 0):.2%} against FP32, on {counted(accuracy.samples, 'sample')} that calibration did not see."

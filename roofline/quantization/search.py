@@ -1,0 +1,95 @@
+"""Moves the most sensitive layers back to FP16, cheapest in time first, until the loss is within the tolerance."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from roofline.advice.plan import candidates, choose_plan, combine
+from roofline.advice.variants import Variants
+from roofline.layers.placement import Placement
+from roofline.quantization.accuracy import Comparison
+from roofline.quantization.check import Checker
+from roofline.quantization.scales import shared_limits
+from roofline.quantization.simulation import Simulation
+from roofline.rewrite.weights import Editable
+from roofline.roof.forecast import total_ms
+from roofline.roof.hardware import Hardware
+from roofline.studies import Tradeoff
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plans: Iterable[Placement]  # the one found, then more careful ones, in case the real graph does worse
+    sensitivity: dict[str, float] = field(default_factory=dict)
+    tradeoffs: tuple[Tradeoff, ...] = ()
+
+
+class Search:
+    def __init__(self, variants: Variants, hardware: Hardware, limits: Mapping[str, float]) -> None:
+        self.hardware, self.limits, self.flow = hardware, limits, variants.flow
+        self.engine = variants.engine("fp16", Placement(fp32=variants.pinned.fp32))
+        options = candidates(self.engine, "int8")
+        self.options = {kernel.lead.name: option for kernel, option in options.items()}
+        self.members = {kernel.lead.name: {node.name for node in kernel.nodes} for kernel in options}
+        # A cache from TensorRT may lack a tensor.
+        unscaled = {k.lead.name for k in options if any(access.tensor.name not in limits for access in k.inputs)}
+        self.pinned = replace(variants.pinned, fp16=variants.pinned.fp16 | unscaled)
+
+    def run(self, reference: Editable, checker: Checker | None, tolerance: float) -> Outcome:
+        full = self._plan([])
+        if checker is None or not full.quantizes:
+            return Outcome([full])
+        simulation = Simulation(reference, combine("int8", self.options.values()))
+
+        def compare(step: str, placement: Placement, positions: Sequence[int]) -> Comparison:
+            switches = simulation.switches(placement, shared_limits(self.flow, placement, self.limits))
+            return checker.compare(step, simulation.session, switches, positions)
+
+        layers = self._layers(full)
+        sensitivity = {
+            name: compare(f"Ranking layer {number}/{len(layers)}", self.options[name], checker.probes).distance()
+            for number, name in enumerate(layers, 1)
+        }
+        order = self._retreats(full, sensitivity)
+        tried: dict[int, Tradeoff] = {}
+
+        def passes(held: int) -> bool:
+            placement = self._plan(order[:held])
+            loss = compare("Trying a plan", placement, checker.held_out).result().loss if placement.quantizes else 0.0
+            tried[held] = Tradeoff(int8_layers=len(self._layers(placement)), forecast_ms=self._ms(placement), loss=loss)
+            return loss <= tolerance
+
+        low, high = -1, len(order)
+        while high - low > 1:  # a few layers often do, so start small
+            middle = min(4 * low + 4, (low + high) // 2)
+            low, high = (low, middle) if passes(middle) else (middle, high)
+        fallbacks = dict.fromkeys(min(high + step, len(order)) for step in (0, 1, 4, 16, len(order)))
+        return Outcome(
+            (self._plan(order[:held], others=held < len(order)) for held in fallbacks),
+            dict(sorted(sensitivity.items(), key=lambda item: -item[1])),
+            tuple(dict.fromkeys(tried[held] for held in sorted(tried))),
+        )
+
+    def _plan(self, held: list[str], *, others: bool = True) -> Placement:
+        """With `others` off, only what the user pinned stays in INT8."""
+        free = [name for name in self.options if self.members[name].isdisjoint(self.pinned.quantized)]
+        fp16 = self.pinned.fp16.union(held if others else free)
+        return choose_plan(self.engine, self.hardware, "int8", replace(self.pinned, fp16=fp16))
+
+    def _ms(self, placement: Placement) -> float:
+        return total_ms(self.engine.layers(placement), self.hardware)
+
+    def _layers(self, placement: Placement) -> list[str]:
+        return [name for name, option in self.options.items() if option.activations <= placement.activations]
+
+    def _retreats(self, full: Placement, sensitivity: Mapping[str, float]) -> list[str]:
+        """The order in which to give layers up: by the loss that each removes for the time that it costs."""
+        full_ms = self._ms(full)
+
+        def worth(name: str) -> float:
+            option = self.options[name]
+            weights = {edge: dtype for edge, dtype in full.weights.items() if edge not in option.weights}
+            without = replace(full, activations=full.activations - option.activations, weights=weights)
+            return sensitivity[name] / max(self._ms(without) - full_ms, full_ms / 1000)
+
+        free = [name for name in sensitivity if self.members[name].isdisjoint(self.pinned.quantized)]
+        return sorted(free, key=worth, reverse=True)
