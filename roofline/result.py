@@ -46,6 +46,7 @@ class LayerResult:
     intensity: float  # FLOPs per byte
     bound: Bound
     limit: Limit | None = None
+    peak_tflops: float = 0.0  # the ceiling that sets `compute_ms`; 0 for a region, which mixes several
     compute_ms: float  # work / peak
     memory_ms: float  # bytes / bandwidth
     roofline_ms: float  # the larger of the two

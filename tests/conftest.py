@@ -12,3 +12,10 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the third-party models and profiles in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def recorded():
+    """The folder of an engine that was timed on an H100, by name."""
+    folders = [*(ROOT / "benches/recorded").glob("*/*"), *(ROOT / "tests/data/engines").iterdir()]
+    return {folder.name: folder for folder in folders}.__getitem__

@@ -41,6 +41,7 @@ def _findings(context: Context, choice: str, shown: Run) -> Iterator[Finding]:
     best = context.planned() if choice == "int8" else context.predicted(choice)
     yield from qdq.rejected_forms(context)
     yield from qdq.review_pairs(context)
+    yield from () if variants.existing.quantizes else precision.whole_model(context, best)
     yield from precision.bottlenecks(context, best)
     yield from precision.other_formats(context, best.ms)
     yield from structure.by_bound(best, hardware)

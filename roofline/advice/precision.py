@@ -2,72 +2,94 @@
 
 from collections.abc import Iterator
 
-from roofline.advice.context import NOTICEABLE, Context, label
+from roofline.advice.context import NOTICEABLE, Context, grouped, label
 from roofline.advice.plan import WORTHWHILE, candidates
+from roofline.advice.variants import Variant
+from roofline.layers.kernel import Kernel
+from roofline.layers.placement import Placement
 from roofline.layers.precision import Demand
-from roofline.result import Bound, Finding, LayerResult, repeated_blocks
+from roofline.result import Bound, Finding, LayerResult, Run, repeated_blocks
 from roofline.roof.cost import place
-from roofline.roof.forecast import forecast
-from roofline.units import duration, figure, scaled
+from roofline.roof.hardware import Hardware
+from roofline.units import counted, duration, figure, scaled
 
 _BOTTLENECKS = 12
+
+
+def whole_model(context: Context, chosen: Run) -> Iterator[Finding]:
+    base = context.best_known(context.floats)
+    if quantized := [layer.name for layer in chosen.layers if layer.precision == "int8" and layer.kind == "kernel"]:
+        matrices = sum(x.ms for x in chosen.layers if x.precision == "int8" and x.family == "matmul") > chosen.ms / 4
+        caution = " On transformers the gain varies with TensorRT's version, so measure it." * matrices
+        yield Finding(
+            topic="plan",
+            action=f"Apply the plan with `roofline quantize`: INT8 for {counted(len(quantized), 'layer')}",
+            reason=f"It writes the Q/DQ pairs that take {duration(base.ms)} to {duration(chosen.ms)}, and checks the "
+            f"accuracy.{caution}",
+            saving_ms=max(base.ms - chosen.ms, 0.0),
+            precision="int8",
+        )
 
 
 def bottlenecks(context: Context, chosen: Run) -> Iterator[Finding]:
     hardware, floats = context.hardware, context.floats
     if not hardware.supports("int8"):
         return
-    base = context.predicted(floats)
     variant = context.variants.get(floats, hardware)
-    engine = variant.engine
-    options = {kernel.lead.name: (kernel, option) for kernel, option in candidates(engine, "int8").items()}
-    unscaled = {layer.name: forecast(layer, hardware).ms for layer in variant.layers}
-    quantized = {layer.name: layer for layer in chosen.layers if layer.precision == "int8" and layer.kind == "kernel"}
-    fp32 = {layer.name: layer.bound for layer in context.predicted("fp32").layers}
-    kernels = [layer for layer in base.layers if layer.kind == "kernel"]
-    blocks = [
-        group
-        for block in repeated_blocks(kernels)
-        for low_side in (True, False)
-        if (group := [layer for layer in block if (layer.name in quantized) == low_side])
-    ]
+    options = {kernel.lead.name: (kernel, option) for kernel, option in candidates(variant.engine, "int8").items()}
+    quantized = {n: x for x in chosen.layers if x.precision == "int8" and x.kind == "kernel" for n in x.nodes}
+    fp32 = {node: layer.bound for layer in context.predicted("fp32").layers for node in layer.nodes}
+    kernels = [layer for layer in context.predicted(floats).layers if layer.kind == "kernel"]
+    blocks = [group for block in repeated_blocks(kernels) for group in grouped(block, lambda x: x.name in quantized)]
     for group in blocks[:_BOTTLENECKS]:
         layer, names = group[0], tuple(member.name for member in group)
-        bounds: dict[str, Bound] = {"fp32": fp32[layer.name]} if layer.name in fp32 else {}
-        bounds[floats] = layer.bound
-        now = f"In {floats.upper()} it is {_limited(layer, context)} and takes {duration(layer.ms)}"
+        bounds: dict[str, Bound] = {"fp32": fp32.get(layer.name, layer.bound), floats: layer.bound}
+        saving = 0.0
         if low := quantized.get(layer.name):
-            saving = sum(member.ms - quantized[member.name].ms for member in group)
-            why = f"INT8 moves {scaled(low.bytes, 'B')}, not {scaled(layer.bytes, 'B')}, and takes {duration(low.ms)}"
-            why += "" if saving > 0 else ", but spares its INT8 neighbours two conversions"
             bounds["int8"] = low.bound
+            if low.name != layer.name:
+                saving, why = sum(member.ms for member in group), f"In INT8 it is one kernel with {low.name}"
+            else:
+                saving = max(sum(member.ms - quantized[member.name].ms for member in group), 0.0)
+                why = (
+                    f"INT8 moves {scaled(low.bytes, 'B')}, not {scaled(layer.bytes, 'B')}, and takes {duration(low.ms)}"
+                )
+                why += "" if saving else ", but spares its INT8 neighbours two conversions"
         elif layer.name in options:
-            kernel, option = options[layer.name]
-            inside = engine.emit(kernel, option, [Demand.QUANTIZED] * len(kernel.outputs))
-            own = place(next((part for part in inside if part.kind == "kernel"), inside[0]), hardware)
-            bounds["int8"] = own.bound
-            time = own.ms * layer.ms / unscaled[layer.name]  # scaled as the FP16 layer was, if it is anchored
-            why = f"INT8 would take {duration(time)}"
-            why += ", and conversions would cost about what that saves" if time < layer.ms else ""
+            bounds["int8"], ratio = _if_quantized(variant, *options[layer.name], hardware)
+            why = f"INT8 would take {duration(layer.ms * ratio)}"
+            why += ", and conversions would cost about what that saves" if ratio < 1 else ""
         else:
-            why = f"INT8 has no faster kernel for this {layer.family} layer"
-        use = "int8" if low else floats
+            why = f"The plan has no INT8 form of this {layer.family} layer"
         yield Finding(
             topic="precision",
             action=f"Use INT8 for {label(names)}" if low else f"Keep {label(names)} in {floats.upper()}",
-            reason=f"{now}. {why}.",
-            saving_ms=max(saving, 0.0) if low else 0.0,
+            reason=f"In {floats.upper()} it is {_limited(layer, hardware)} and takes {duration(layer.ms)}. {why}.",
+            saving_ms=saving,
             layers=names,
-            precision=use,
+            precision="int8" if low else floats,
             bounds=bounds,
         )
 
 
-def _limited(layer: LayerResult, context: Context) -> str:
-    if not layer.flops:
+def _if_quantized(variant: Variant, kernel: Kernel, option: Placement, hardware: Hardware) -> tuple[Bound, float]:
+    """Its bound among INT8 neighbours, and its time there over its time now."""
+
+    def placed(placement: Placement, demand: Demand) -> LayerResult:
+        layers = variant.engine.emit(kernel, placement, [demand] * len(kernel.outputs))
+        return place(next(layer for layer in layers if layer.kind == "kernel"), hardware)
+
+    low = placed(option, Demand.QUANTIZED)
+    return low.bound, low.ms / placed(variant.placement, Demand.FLOAT).ms
+
+
+def _limited(layer: LayerResult, hardware: Hardware) -> str:
+    if not layer.flops or not layer.bytes:
         return f"a copy of {scaled(layer.bytes, 'B')}"
-    ridge = layer.flops / layer.compute_ms / context.hardware.bandwidth_gbs / 1e6
-    side = f"{layer.bound}-bound ({figure(layer.intensity)} FLOP/B against a ridge of {figure(ridge)})"
+    # Of its tensor-core and CUDA-core work, the part that takes longer.
+    intensity = layer.compute_ms * layer.peak_tflops * 1e9 / layer.bytes
+    ridge = layer.peak_tflops * 1000 / hardware.bandwidth_gbs
+    side = f"{layer.bound}-bound ({figure(intensity)} FLOP/B against a ridge of {figure(ridge)})"
     return f"{side}, though launch cost dominates," if layer.limit == "launch" else side
 
 

@@ -103,7 +103,8 @@ def ranges(*points: Sequence[str] | None) -> list["ShapeRange"]:
 
     columns: list[list[dict[str, tuple[int, ...]]]] = []
     for point, texts in zip(POINTS, points):
-        columns.append(profiles := [])
+        columns.append([])
+        profiles = columns[-1]
         for name, shape in shape_entries(texts, f"--{point}-shape"):
             if not profiles or name in profiles[-1]:
                 profiles.append({})

@@ -102,3 +102,4 @@ class Graph:
     outputs: tuple[Tensor, ...]
     batch: int | None
     notes: tuple[str, ...]  # what was assumed
+    unvalued: tuple[str, ...]  # the shape tensors that were given no values

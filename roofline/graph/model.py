@@ -147,7 +147,11 @@ class _Parser:
         key, value = next(iter(attrs.items()), ("", None))
         if key in _CONSTANT_TYPES:
             value = self._form(numpy_helper.from_array(np.array(value, _CONSTANT_TYPES[key])))
-        return {"value": value if isinstance(value, Form) else Form("string", np.shape(value))}
+        return {
+            "value": value
+            if isinstance(value, Form)
+            else Form("string", (len(value),) if isinstance(value, list) else ())
+        }
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         match attribute.type:

@@ -10,10 +10,20 @@ import onnx
 
 from roofline.errors import RooflineError
 from roofline.graph.control import CONTROL
-from roofline.graph.inputs import Inputs, Pins, declared_inputs, declared_shape, evaluate, is_static, resolve_inputs
+from roofline.graph.inputs import (
+    Inputs,
+    Pins,
+    declared_inputs,
+    declared_shape,
+    evaluate,
+    is_static,
+    resolve_inputs,
+    shape_tensors,
+)
 from roofline.graph.ir import ABSENT, DTYPE_NAMES, UNRANKED, Body, Form, Graph, Node, Tensor
 from roofline.graph.model import Block, Model, Operation
-from roofline.graph.shapes import ContradictionError, NoRuleError, infer
+from roofline.graph.shape_rules import ContradictionError
+from roofline.graph.shapes import NoRuleError, infer
 from roofline.units import dims
 
 Scope = MutableMapping[str, Tensor]
@@ -34,7 +44,9 @@ def resolve(model: Model, pins: Pins = Pins()) -> Graph:  # noqa: B008 (frozen)
         raise RooflineError(f"--shape {name}: the model has no such tensor. Its inputs are: {listed}.{near}")
     if inputs.rebatched:
         _refuse_fixed_batch(model, body, inputs.batch)
-    return Graph(model.name, body.nodes, inputs.tensors, body.outputs, inputs.batch, inputs.notes)
+    given = {tensor.name for tensor in inputs.tensors if tensor.constant}
+    unvalued = tuple(name for name in shape_tensors(model) if name not in given)
+    return Graph(model.name, body.nodes, inputs.tensors, body.outputs, inputs.batch, inputs.notes, unvalued)
 
 
 class _Walker:

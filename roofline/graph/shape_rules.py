@@ -1,16 +1,21 @@
 """Shape rules for the operators that ONNX has none for: ONNX Runtime's, sequences, and a few of its own."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from roofline.graph.fold import HOLE
 from roofline.graph.ir import DTYPE_NAMES, UNRANKED, Form, Shape
 from roofline.graph.model import Operation
 
 ShapeRule = Callable[[Operation, list[Form]], Sequence[Form]]  # an absent input has shape (0,)
 SHAPE_RULES: dict[tuple[str, str], ShapeRule] = {}
 MICROSOFT = "com.microsoft"
+
+
+class ContradictionError(Exception):
+    """The node cannot run on inputs of these shapes."""
 
 
 def _rule(*ops: str, domain: str = MICROSOFT) -> Callable[[ShapeRule], ShapeRule]:
@@ -55,12 +60,56 @@ def _compare(node: Operation, inputs: list[Form]) -> list[Form]:
     return [Form("bool", np.broadcast_shapes(a.shape, b.shape) if a.known and b.known else UNRANKED)]
 
 
+@_rule("Range", domain="")  # runtimes also take vectors of one value, which ONNX's rule refuses
+def _range(node: Operation, inputs: list[Form]) -> list[Form]:
+    values = [value.item() for form in inputs if (value := form.value) is not None and value.item() != HOLE]
+    if len(values) < 3:
+        return [_like(inputs[0], (-1,))]
+    start, limit, delta = values
+    return [_like(inputs[0], (max(math.ceil((limit - start) / delta), 0),))]
+
+
 @_rule("Upsample", domain="")
 def _upsample(node: Operation, inputs: list[Form]) -> list[Form]:
     scales = inputs[1].value if len(inputs) > 1 else node.attrs["scales"]
     if scales is None or not inputs[0].known:
         return [_like(inputs[0], UNRANKED)]
-    return [_like(inputs[0], [int(size * scale) for size, scale in zip(inputs[0].shape, scales)])]
+    return [_like(inputs[0], scaled_shape(inputs[0].shape, scales, None))]
+
+
+def scaled_shape(shape: Shape, scales: Iterable[float], axes: Sequence[int] | None) -> Shape:
+    """In FP32, as runtimes compute it: 10 x 0.7 is 7 there, and 6 by ONNX's own rule."""
+    sizes = list(shape)
+    for axis, scale in zip(axes or range(len(shape)), scales):
+        sizes[axis] = int(np.float32(sizes[axis]) * np.float32(scale))
+    return tuple(sizes)
+
+
+def einsum_labels(equation: str, shapes: Sequence[Shape]) -> tuple[list[dict[str, int]], list[str]]:
+    """Each operand's size for each label, and the output's labels. An ellipsis's axes are numbered from its right."""
+
+    def labels(term: str, hidden: int) -> list[str]:
+        before, dots, after = term.partition("...")
+        return [*before, *map(str, range(hidden if dots else 0, 0, -1)), *after]
+
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    hidden = [len(shape) - len(term.replace("...", "")) for term, shape in zip(terms, shapes, strict=True)]
+    operands = [dict(zip(labels(term, n), shape, strict=True)) for term, n, shape in zip(terms, hidden, shapes)]
+    implicit = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
+    return operands, labels(right if arrow else implicit, max(hidden))
+
+
+@_rule("Einsum", domain="")  # ONNX's rule does not broadcast
+def _einsum(node: Operation, inputs: list[Form]) -> list[Form]:
+    if not all(form.known for form in inputs):
+        return [Form(inputs[0].dtype)]
+    operands, output = einsum_labels(node.attrs["equation"], [form.shape for form in inputs])
+    sizes: dict[str, int] = {}
+    for label, size in (item for operand in operands for item in operand.items()):
+        if size != 1 and sizes.setdefault(label, size) != size:
+            raise ContradictionError(f"its operands disagree on the size of {label!r}")
+    return [_like(inputs[0], [sizes.get(label, 1) for label in output])]
 
 
 @_rule("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")

@@ -3,21 +3,18 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 
 from roofline.graph.fold import fold, has_holes
 from roofline.graph.ir import DTYPE_CODES, DTYPE_NAMES, UNRANKED, Form
 from roofline.graph.model import Operation
-from roofline.graph.shape_rules import SHAPE_RULES
+from roofline.graph.shape_rules import SHAPE_RULES, ContradictionError, scaled_shape
 from roofline.units import dims
 
 # Their early definitions keep a last window that starts in the padding. No runtime does.
 _USE_LATEST = frozenset({"MaxPool", "AveragePool", "LpPool"})
-
-
-class ContradictionError(Exception):
-    """The node cannot run on inputs of these shapes."""
 
 
 class NoRuleError(Exception):
@@ -41,7 +38,7 @@ def infer(operation: Operation, inputs: Sequence[Form | None], opsets: dict[str,
         if known:
             raise
         return (Form(),) * len(operation.outputs)
-    except (IndexError, KeyError, ValueError, ZeroDivisionError) as error:
+    except (IndexError, KeyError, ValueError, ArithmeticError) as error:
         raise NoRuleError("its inputs or attributes do not fit the operator") from error
     return outputs if operation.domain or not outputs else fold(operation.op, operation.attrs, inputs, outputs)
 
@@ -78,7 +75,17 @@ def _by_onnx(operation: Operation, inputs: Sequence[Form | None], opsets: dict[s
         raise ContradictionError(str(error).rpartition("Error] ")[2].strip()) from error
     except (onnx.checker.ValidationError, RuntimeError) as error:
         raise NoRuleError(f"ONNX rejects the node: {str(error).splitlines()[0]}") from error
-    return [from_type(found[name]) if name in found else Form() for name in node.output]
+    outputs = [from_type(found[name]) if name in found else Form() for name in node.output]
+    scales = given.get("in1" if version < 11 else "in2") if op == "Resize" else None
+    if scales and scales.data and outputs[0].known:
+        return [
+            outputs[0]._replace(
+                shape=scaled_shape(
+                    given["in0"].shape, np.frombuffer(scales.data, np.float32), operation.attrs.get("axes")
+                )
+            )
+        ]
+    return outputs
 
 
 def _by_convention(op: str, inputs: list[Form]) -> list[Form]:

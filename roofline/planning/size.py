@@ -188,7 +188,7 @@ def _fit(
         limit="memory" if for_memory > max(for_speed, 1) else bound,
         devices=max(for_speed, for_memory, 1),
         forecast_fps=forecast,
-        forecast_devices=forecast and max(math.ceil(rate / forecast), for_memory),
+        forecast_devices=max(math.ceil(rate / forecast), for_memory) if forecast else None,
     )
 
 

@@ -43,9 +43,7 @@ def digest(model: Editable) -> str:
         sha.update(b"".join(attribute.SerializeToString() for attribute in node.attribute))
     for name, value in sorted(model.constants().items()):
         sha.update(repr((name, value.shape)).encode())
-        sha.update(
-            repr(value.tolist()).encode() if value.dtype.hasobject else np.ascontiguousarray(value).view(np.uint8)
-        )
+        sha.update(repr(value.tolist()).encode() if value.dtype.hasobject else value.tobytes())
     return sha.hexdigest()
 
 

@@ -218,7 +218,9 @@ def _guarded(variants: Variants, guards: Mapping[str, list[Node]]) -> Variants:
 
 
 def _forecast(variants: Variants, hardware: Hardware | None, placement: Placement) -> float | None:
-    return hardware and total_ms(variants.engine("fp16", Placement(fp32=placement.fp32)).layers(placement), hardware)
+    if hardware is None:
+        return None
+    return total_ms(variants.engine("fp16", Placement(fp32=placement.fp32)).layers(placement), hardware)
 
 
 def _priced(variants: Variants, hardware: Hardware | None, reason: str, nodes: list[Node]) -> Guard:

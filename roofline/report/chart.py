@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from roofline.result import HardwareSummary, LayerResult, Result, Run
+from roofline.result import Bound, HardwareSummary, LayerResult, Result, Run
 from roofline.units import figure
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
-BOUND_COLOURS = {"bandwidth": PALETTE[0], "compute": PALETTE[1]}
+BOUND_COLOURS: dict[Bound, str] = {"bandwidth": PALETTE[0], "compute": PALETTE[1]}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Gives every node one float type, with Casts where neighbours differ. Inputs and outputs keep their types."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, defs, helper, numpy_helper, shape_inference
@@ -13,7 +13,7 @@ FP16_MAX = 65504.0
 # What a mask's -3.4e38 becomes. Softmax still gives 0, and a score or a second mask can be added without overflow.
 MASK = -30000.0
 _FP32, _FP16 = TensorProto.FLOAT, TensorProto.FLOAT16
-_SPELLED = {_FP32: "tensor(float)", _FP16: "tensor(float16)", TensorProto.BFLOAT16: "tensor(bfloat16)"}
+_SPELLED: dict[int, str] = {_FP32: "tensor(float)", _FP16: "tensor(float16)", TensorProto.BFLOAT16: "tensor(bfloat16)"}
 # These keep the types that they have: an attribute, a subgraph or a sequence fixes them.
 _FIXED = frozenset(
     [
@@ -68,7 +68,7 @@ def tensor_types(model: Editable) -> dict[str, int]:
             if value.type.HasField("tensor_type"):
                 value.type.tensor_type.ClearField("shape")
     proto = shape_inference.infer_shapes(proto)
-    types = {}
+    types: dict[str, int] = {}
     for graph in [proto.graph, *(g for node in walk(proto.graph.node) for g in subgraphs(node))]:
         types |= {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info, *graph.output)}
         types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
@@ -160,7 +160,7 @@ class _Converter:
         wide = node.name in self.fp32 or (static and node.op_type not in _WEIGHT_STEPS)
         dtype = _FP32 if wide else self.target
 
-        def slots(formal: list[defs.OpSchema.FormalParameter], count: int) -> list[int]:
+        def slots(formal: Sequence[defs.OpSchema.FormalParameter], count: int) -> list[int]:
             return [dtype if _SPELLED[dtype] in formal[min(i, len(formal) - 1)].types else _FP32 for i in range(count)]
 
         inputs = slots(schema.inputs, len(node.input))

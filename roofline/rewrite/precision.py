@@ -47,7 +47,7 @@ def weight_values(model: Editable, placement: Placement) -> dict[str, Array]:
         del part.proto.graph.output[:]
         part.proto.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in computed)
         part.prune()
-        results = ReferenceEvaluator(part.proto).run(None, part.weights)
+        results = map(np.asarray, ReferenceEvaluator(part.proto).run(None, part.weights))
         for name, value in zip(computed, results):
             producer: onnx.NodeProto = next(node for node in graph.node if name in node.output)
             producer.output[list(producer.output).index(name)] = f"{name}/unused"

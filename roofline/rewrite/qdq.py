@@ -1,6 +1,7 @@
 """Puts Q/DQ pairs where a placement says, and takes out those that a graph has."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -64,7 +65,7 @@ def add_pairs(
     set_nodes(model.proto.graph, nodes)
 
 
-def _pair(model: Editable, name: str, stem: str, scale: Array, precision: str, **attrs: int) -> list[onnx.NodeProto]:
+def _pair(model: Editable, name: str, stem: str, scale: Array, precision: str, **attrs: Any) -> list[onnx.NodeProto]:
     model.store(f"{stem}/scale", scale)
     model.store(f"{stem}/zero", np.zeros(scale.shape, helper.tensor_dtype_to_np_dtype(_TYPES[precision])))
     shared = [f"{stem}/scale", f"{stem}/zero"]

@@ -15,8 +15,10 @@ def place(layer: Layer, hardware: Hardware) -> LayerResult:
     flops = 2 * macs + layer.vector_flops * layer.trips
     matrix_flops = 0 if layer.family == "depthwise" else 2 * macs
     # Tensor cores and CUDA cores work side by side, so the slower of the two sets the floor.
-    matrix_ms = matrix_flops and matrix_flops / hardware.matrix_tflops(layer.precision) / 1e9
-    compute_ms = max(matrix_ms, (flops - matrix_flops) / hardware.vector_tflops(layer.precision) / 1e9)
+    peak = hardware.vector_tflops(layer.precision)
+    compute_ms = (flops - matrix_flops) / peak / 1e9
+    if matrix_flops and (matrix_ms := matrix_flops / hardware.matrix_tflops(layer.precision) / 1e9) > compute_ms:
+        compute_ms, peak = matrix_ms, hardware.matrix_tflops(layer.precision)
     memory_ms = size / hardware.bandwidth_gbs / 1e6
     expected = forecast(layer, hardware)
     return LayerResult(
@@ -33,6 +35,7 @@ def place(layer: Layer, hardware: Hardware) -> LayerResult:
         intensity=flops / size if size else 0.0,
         bound="compute" if flops and compute_ms >= memory_ms else "bandwidth",
         limit=expected.limit,
+        peak_tflops=peak,
         compute_ms=compute_ms,
         memory_ms=memory_ms,
         roofline_ms=max(compute_ms, memory_ms),
@@ -61,7 +64,7 @@ def _arithmetic(products: Sequence[Product], trips: int) -> str:
     terms = []
     for p in products:
         factors = [
-            (p.count, "products"),
+            (p.batch, "products"),
             (p.m, "rows"),
             (p.n, "outputs"),
             (p.k, "inputs"),

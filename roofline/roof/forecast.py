@@ -52,9 +52,9 @@ def forecast(layer: Layer, hardware: Hardware) -> Forecast:
         for position, product in enumerate(products):
             attends = layer.family == "attention" and position >= len(products) - 2
             if layer.family == "recurrent" and position:  # each step waits for the one before
-                fixed_us += constants.launch_us * product.count
-                product_us, limit = _product_us(product._replace(count=1), "matmul", layer.precision, hardware)
-                compute_us += product_us * product.count
+                fixed_us += constants.launch_us * product.batch
+                product_us, limit = _product_us(product._replace(batch=1), "matmul", layer.precision, hardware)
+                compute_us += product_us * product.batch
             else:
                 kind = "attention" if attends else "conv" if layer.family == "conv" else "matmul"
                 product_us, limit = _product_us(product, kind, layer.precision, hardware)
@@ -117,9 +117,9 @@ def _product_us(product: Product, kind: str, precision: str, hardware: Hardware)
         step = rows * columns * _loading(rows, columns, constants) / _loading(*_TILES[0], constants)
         for split in _SPLITS if tiles < sms else (1,):
             waves = -(-tiles * split // sms)
-            macs = waves * sms * step * (depth * taps / split + constants.tile_depth * split)
-            if macs < best:
-                best, busy = macs, long * short * count / (waves * sms * rows * columns)
+            steps = waves * sms * step * (depth * taps / split + constants.tile_depth * split)
+            if steps < best:
+                best, busy = steps, long * short * count / (waves * sms * rows * columns)
     limit: Limit | None = "padding" if depth >= 2 * k else "tiles" if busy < 0.5 else None
     return 2 * best / min(sustained_tflops(hardware, precision) * share, hardware.matrix_tflops(precision)) / 1e6, limit
 

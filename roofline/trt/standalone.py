@@ -32,7 +32,7 @@ def standalone_layer(row: Row) -> Layer:
         weight = Operand("weights", "weight", (size,), dtype, size_in_bytes(size, dtype))
         return replace(
             layer,
-            family="depthwise" if product.k == 1 and product.count > 1 else "conv",
+            family="depthwise" if product.k == 1 and product.batch > 1 else "conv",
             operands=(*layer.operands, weight),
             macs=product.macs,
             products=(product,),

@@ -11,7 +11,7 @@ def _attend(node: Node, heads: int, keys: int, head: int, *projections: Product)
     y = node.outputs[0]
     queries = y.shape[-2]
     value_head = y.size // max(heads * queries, 1)
-    scores, mix = Product(queries, keys, head, count=heads), Product(queries, value_head, keys, count=heads)
+    scores, mix = Product(queries, keys, head, batch=heads), Product(queries, value_head, keys, batch=heads)
     flops = (SOFTMAX_FLOPS + 1) * heads * queries * keys + sum(p.m * p.n for p in projections)
     return contraction("attention", *projections, scores, mix, vector_flops=flops)
 

@@ -3,7 +3,7 @@
 import math
 
 from roofline.graph.ir import ABSENT, Node
-from roofline.graph.shape_rules import MICROSOFT
+from roofline.graph.shape_rules import MICROSOFT, einsum_labels
 from roofline.work.rules import Product, Work, contraction, rule
 
 _WEIGHT_AT = {"QLinearConv": 3, "QLinearMatMul": 3, "QGemm": 3}
@@ -55,7 +55,7 @@ def matmul(node: Node) -> Work:
     columns = y.shape[-1] if len(b) > 1 else 1
     # Rows that meet the same right-hand matrix make one product.
     count = math.prod(b[:-2])
-    product = Product(y.size // max(columns * count, 1), columns, depth, count=count)
+    product = Product(y.size // max(columns * count, 1), columns, depth, batch=count)
     return contraction("matmul", product, vector_flops=_bias_flops(node))
 
 
@@ -68,13 +68,8 @@ def matmul_n_bits(node: Node) -> Work:
 @rule("Einsum")
 def einsum(node: Node) -> Work:
     """Contracts the operands in pairs, left to right."""
-    left, arrow, right = node.attrs["equation"].replace(" ", "").partition("->")
-    operands = [_label_sizes(term, tensor.shape) for term, tensor in zip(left.split(","), node.inputs)]
-    broadcast = {label for operand in operands for label in operand if label.isdigit()}
-    if arrow:
-        output = set(right) | (broadcast if "..." in right else set())
-    else:
-        output = {label for label in left if left.count(label) == 1} | broadcast
+    operands, labels = einsum_labels(node.attrs["equation"], [tensor.shape for tensor in node.inputs])
+    output = set(labels)
     products, flops = [], 0
     a = operands[0]
     for position, b in enumerate(operands[1:], 2):
@@ -87,7 +82,7 @@ def einsum(node: Node) -> Work:
             for labels in ((a.keys() - shared) & kept, (b.keys() - shared) & kept, shared - kept, shared & kept)
         )
         if shared - kept:
-            products.append(Product(m, n, k, count=count))
+            products.append(Product(m, n, k, batch=count))
         else:
             flops += m * n * count  # an outer or elementwise product sums nothing
         a = {label: size for label, size in sizes.items() if label in kept}
@@ -96,18 +91,11 @@ def einsum(node: Node) -> Work:
     return contraction("matmul" if products else "reduce" if flops else "move", *products, vector_flops=flops)
 
 
-def _label_sizes(term: str, shape: tuple[int, ...]) -> dict[str, int]:
-    """An ellipsis's axes are numbered from its right end, as broadcasting aligns them."""
-    before, _, after = term.partition("...")
-    hidden = len(shape) - len(before) - len(after)
-    return dict(zip([*before, *map(str, range(hidden, 0, -1)), *after], shape))
-
-
 @rule("RNN", "GRU", "LSTM")
 def recurrent(node: Node) -> Work:
     x, (directions, gates, features), hidden = node.inputs[0], node.inputs[1].shape, node.inputs[2].shape[2]
     steps, batch = x.shape[1::-1] if node.attrs.get("layout") else x.shape[:2]
-    inputs = Product(steps * batch, gates, features, count=directions)
-    state = Product(batch, gates, hidden, count=steps * directions)
+    inputs = Product(steps * batch, gates, features, batch=directions)
+    state = Product(batch, gates, hidden, batch=steps * directions)
     per_unit = {"RNN": 3, "GRU": 14, "LSTM": 17}[node.op]  # sums, biases, activations and gating
     return contraction("recurrent", inputs, state, vector_flops=per_unit * steps * batch * hidden * directions)

@@ -11,17 +11,17 @@ from roofline.graph.shape_rules import SHAPE_RULES
 
 
 class Product(NamedTuple):
-    """`count` matrix products of [m, k x taps] by [k x taps, n]. A convolution's k is its input channels."""
+    """`batch` matrix products of [m, k x taps] by [k x taps, n]. A convolution's k is its input channels."""
 
     m: int
     n: int
     k: int
     taps: int = 1
-    count: int = 1
+    batch: int = 1
 
     @property
     def macs(self) -> int:
-        return self.m * self.n * self.k * self.taps * self.count
+        return self.m * self.n * self.k * self.taps * self.batch
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,7 +38,10 @@ def _how_to_complete(workload: Workload) -> Iterator[str]:
         "--shape " + shlex.quote(f"{t.name}:{'NxN...' if t.shape == UNRANKED else dims(t.shape).replace('?', 'N')}")
         for t in roots
     ]
-    if options:
+    if workload.uncounted and workload.graph.unvalued:
+        options = [f"--value {shlex.quote(f'{name}:NxN...')}" for name in workload.graph.unvalued]
+        yield f"To complete the total, give the values of the inputs that set shapes: {' '.join(options)}"
+    elif options:
         yield f"To complete the total, give the shapes that only a run can tell: {' '.join(options)}"
 
 

@@ -1,0 +1,126 @@
+"""Reports as one HTML file each, which works offline and makes no request."""
+
+import functools
+import html
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import jinja2
+import msgspec
+from markupsafe import Markup
+
+from roofline import __version__, units
+from roofline.report.chart import BOUND_COLOURS, PALETTE, roofline_charts
+from roofline.report.document import Document
+from roofline.result import LayerResult, Result, Run
+
+_ROWS = 8  # of a breakdown
+
+
+@dataclass(frozen=True)
+class _Share:
+    label: str
+    layers: int
+    compute: float  # of the run's time
+    bandwidth: float
+    ms: float
+
+
+def render(result: Result) -> str:
+    charts = roofline_charts(result)
+    return _page(
+        "result.html",
+        result=result,
+        cards=[(run, _card_title(run), _speedup(result, run)) for run in result.runs],
+        breakdowns=[(_shares(run, lambda layer: layer.family), _shares(run, module_path)) for run in result.runs],
+        notes=list(dict.fromkeys([*result.model.notes, *(note for run in result.runs for note in run.notes)])),
+        data={"result": result, "charts": charts, "colours": BOUND_COLOURS, "first": _first_shown(result)},
+    )
+
+
+def render_document(document: Document) -> str:
+    return _page("document.html", document=document, data={"charts": document.charts, "palette": PALETTE})
+
+
+def render_inline(result: Result) -> str:
+    """For Jupyter. A frame keeps the report's styles and scripts apart from the notebook's."""
+    page = html.escape(render(result))
+    return f'<iframe title="roofline report" sandbox="allow-scripts" srcdoc="{page}" style="width:100%;height:900px;border:0"></iframe>'
+
+
+def _page(template: str, *, data: dict[str, Any], **values: Any) -> str:
+    # Inside a script element, only "<" can end the data early.
+    encoded = Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c"))
+    plotly = (
+        resources.files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8") if data["charts"] else ""
+    )
+    return _environment().get_template(template).render(data=encoded, plotly=Markup(plotly), **values)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    loader = jinja2.PackageLoader("roofline.report")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {name: getattr(units, name) for name in ("duration", "figure", "scaled", "dims", "counted")}
+    environment.filters["percent"] = "{:.0%}".format
+    environment.globals["version"] = __version__
+    return environment
+
+
+def _first_shown(result: Result) -> int:
+    ranks = [(run.source != "measured", run.precision != "fp16") for run in result.runs]
+    return ranks.index(min(ranks))
+
+
+def _card_title(run: Run) -> str:
+    kernels = [layer.precision for layer in run.kernels() if layer.kind == "kernel"]
+    if run.precision not in ("int8", "fp8"):
+        return "As it is" if run.precision == "as-is" else run.precision.upper()
+    return f"{run.precision.upper()} on {kernels.count(run.precision):,} of {len(kernels):,} layers"
+
+
+def _speedup(result: Result, run: Run) -> float | None:
+    """Over FP16."""
+    base = next((other for other in result.runs if other.precision == "fp16"), None)
+    return base.ms / run.ms if base and base is not run and run.ms else None
+
+
+def module_path(layer: LayerResult) -> str:
+    """The module that a node's name places it in, with the numbers of repeated blocks folded to *."""
+    if layer.kind == "overhead":
+        return "reformats and copies"
+    leads = (node for node, op in zip(layer.nodes, layer.ops) if op in ("Conv", "MatMul", "Gemm"))
+    parts = next(leads, (layer.nodes or [layer.name])[0]).strip("/").split("/")[:-1]
+    folded = [re.sub(r"(?<=[._])\d+(?=\.|$)", "*", part) for part in parts]
+    # PyTorch repeats a container's name in its child's: layer1/layer1.0.
+    path = [part for part, child in zip(folded, [*folded[1:], ""]) if not child.startswith(f"{part}.")]
+    return "/".join(path) or "top level"
+
+
+def _shares(run: Run, key: Callable[[LayerResult], str]) -> list[_Share]:
+    groups: dict[str, list[LayerResult]] = defaultdict(list)
+    for layer in run.kernels():
+        groups[key(layer)].append(layer)
+    ranked = sorted(groups.items(), key=lambda item: -_ms(item[1]))
+    if len(ranked) > _ROWS + 1:
+        ranked[_ROWS:] = [
+            (f"{len(ranked) - _ROWS:,} others", [layer for _, group in ranked[_ROWS:] for layer in group])
+        ]
+    total = _ms(run.kernels()) or 1
+    return [
+        _Share(
+            label,
+            len(group),
+            *(_ms(x for x in group if x.bound == b) / total for b in ("compute", "bandwidth")),
+            _ms(group),
+        )
+        for label, group in ranked
+    ]
+
+
+def _ms(layers: Iterable[LayerResult]) -> float:
+    return sum(layer.ms for layer in layers)

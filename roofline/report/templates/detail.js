@@ -1,0 +1,58 @@
+const LIMITS = {
+  launch: "In practice it spends longer starting than working, so neither roof holds it back.",
+  tiles: "In practice it has too few tiles to keep the whole GPU busy.",
+  padding: "In practice over half of its work is on padding, as its channels are not aligned.",
+  l2: "Its data can stay in L2, so it may run faster than DRAM allows.",
+};
+const MOST_LISTED = 60;
+
+// Of the FLOPs under the tensor cores' ceiling and those under the CUDA cores', the part that takes longer.
+const bindingFlops = (layer) => layer.compute_ms * layer.peak_tflops * 1e9;
+
+function whyBound(layer) {
+  if (!layer.flops) return "It computes nothing, so only its bytes count.";
+  if (!layer.peak_tflops) return `Taken as a whole it is ${layer.bound}-bound.`;
+  const side = layer.bound === "compute" ? "above" : "below";
+  const ridge = figure((1000 * layer.peak_tflops) / hardware.bandwidth_gbs);
+  return `It is ${layer.bound}-bound: ${figure(bindingFlops(layer) / layer.bytes)} FLOPs a byte is ${side} the ridge of ${ridge}.`;
+}
+
+function facts(pairs) {
+  const given = pairs.filter(([, value]) => value);
+  return element("dl", {}, ...given.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
+}
+
+function listing(title, lines) {
+  const shown = lines.length > MOST_LISTED ? [...lines.slice(0, MOST_LISTED), `and ${whole(lines.length - MOST_LISTED)} more`] : lines;
+  return lines.length ? [element("h4", {}, title), element("ul", {}, ...shown.map((line) => element("li", {}, line)))] : [];
+}
+
+function showDetail() {
+  const layer = currentLayers()[view.selected];
+  if (!layer) return byId("detail").replaceChildren(element("p", { className: "faint" }, "Choose a layer, here or on the chart, to see its arithmetic."));
+  const operandBytes = layer.operands.reduce((sum, operand) => sum + operand.bytes, 0);
+  const trips = operandBytes && layer.bytes > operandBytes ? `(…) × ${whole(layer.bytes / operandBytes)} trips` : "";
+  const sum = layer.operands.map((operand) => whole(operand.bytes)).join(" + ");
+  const slowest = [...layer.parts].sort((a, b) => b.estimated_ms - a.estimated_ms);
+  byId("detail").replaceChildren(
+    element("h3", {}, layer.name),
+    element("p", {}, `${whyBound(layer)} ${LIMITS[layer.limit] ?? ""}`),
+    facts([
+      ["Runs as", `${layer.precision.toUpperCase()} ${layer.family}`],
+      ["Note", layer.reason],
+      ["MACs", layer.macs && `${layer.arithmetic ? `${layer.arithmetic} = ` : ""}${whole(layer.macs)}`],
+      ["FLOPs", `2 × ${whole(layer.macs)} + ${whole(layer.flops - 2 * layer.macs)} = ${whole(layer.flops)}`],
+      ["Bytes", `${sum ? `${trips.replace("…", sum) || sum} = ` : ""}${whole(layer.bytes)}`],
+      ["Compute time", layer.flops && (layer.peak_tflops ? `${whole(bindingFlops(layer))} ÷ ${figure(layer.peak_tflops)} TFLOP/s = ` : "") + duration(layer.compute_ms)],
+      ["Memory time", `bytes ÷ ${figure(hardware.bandwidth_gbs)} GB/s = ${duration(layer.memory_ms)}`],
+      ["Roofline", `${duration(layer.roofline_ms)}, the larger of the two`],
+      ["Forecast", duration(layer.forecast_ms)],
+      ["Measured", duration(layer.measured_ms) + (layer.roof_share ? `, ${percent(layer.roof_share)} of its roof` : "")],
+      ["As profiled", duration(layer.profiled_ms) + (layer.spread_ms ? `, with a spread of ${duration(layer.spread_ms)}` : "")],
+      ["Tactic", layer.tactic],
+    ]),
+    ...listing("Tensors", layer.operands.map((o) => `${o.role} ${o.shape.join("×") || "scalar"} ${o.dtype}: ${whole(o.bytes)} B, ${o.name}`)),
+    ...listing("Estimated split", slowest.map((part) => `${duration(part.estimated_ms ?? part.forecast_ms)}, ${part.bound}-bound: ${part.name}`)),
+    ...listing("ONNX nodes", layer.nodes.map((node, index) => `${layer.ops[index]}: ${node}`)),
+  );
+}

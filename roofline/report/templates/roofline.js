@@ -1,0 +1,129 @@
+const { runs, hardware } = data.result;
+const view = { run: data.first, selected: null, matching: new Set(), sort: "time", descending: true, rows: 0 };
+const currentLayers = () => runs[view.run].layers;
+const MOST_ARROWS = 40;
+const fp16Run = runs.findIndex((run) => run.precision === "fp16");
+const int8Run = runs.findIndex((run) => run.precision === "int8");
+
+// Repeated blocks land on one spot, and one marker stands for them all.
+function distinctPoints(index, wanted = () => true) {
+  const spots = new Map();
+  for (const point of data.charts[index].points.filter(wanted)) {
+    const key = `${point.intensity.toPrecision(3)} ${point.tflops.toPrecision(3)}`;
+    spots.set(key, { ...(spots.get(key) ?? point), copies: (spots.get(key)?.copies ?? 0) + 1 });
+  }
+  return [...spots.values()];
+}
+
+function roofShapes(chart, roofs) {
+  const [left, right] = chart.x_range;
+  const traces = roofs.map((roof, position) => ({
+    x: [left, roof.ridge, right],
+    y: [(left * roof.bandwidth_gbs) / 1000, roof.tflops, roof.tflops],
+    mode: "lines",
+    hoverinfo: "skip",
+    showlegend: false,
+    line: { color: colour(position ? "faint" : "ink"), width: position ? 1 : 2, dash: roof.attainable ? "dot" : "solid" },
+  }));
+  const labels = roofs.map((roof, position) => ({
+    x: 1,
+    xref: "paper",
+    y: Math.log10(roof.tflops),
+    text: plain(roof.attainable ? roof.label : `${roof.label}, ridge ${figure(roof.ridge)}`),
+    xanchor: "right",
+    yanchor: roof.attainable ? "top" : "bottom",
+    showarrow: false,
+    font: { size: 11, color: colour(position ? "faint" : "ink") },
+  }));
+  const { ridge, tflops } = roofs[0];
+  const line = { color: colour("faint"), width: 1, dash: "dash" };
+  traces.push({ x: [ridge, ridge], y: [chart.y_range[0], tflops], mode: "lines", line, hoverinfo: "skip", showlegend: false });
+  const side = (text, xanchor) => ({ x: Math.log10(ridge), y: 0, yref: "paper", yanchor: "bottom", xanchor, text, showarrow: false, font: { size: 11, color: colour("faint") } });
+  return { traces, labels: [...labels, side(`← memory, ${whole(hardware.bandwidth_gbs)} GB/s `, "right"), side(" compute →", "left")] };
+}
+
+function pointTraces() {
+  const layers = currentLayers();
+  const measured = runs[view.run].source === "measured";
+  const points = distinctPoints(view.run, (point) => view.matching.has(point.layer));
+  const traces = Object.entries(data.colours).map(([bound, fill]) => {
+    const own = points.filter((point) => layers[point.layer].bound === bound);
+    return {
+      name: `${bound}-bound, ${measured ? "measured" : "forecast"}`,
+      x: own.map((point) => point.intensity),
+      y: own.map((point) => point.tflops),
+      customdata: own.map((point) => point.layer),
+      text: own.map(({ layer, copies }) => `${plain(layers[layer].name.slice(-70))}${copies > 1 ? ` ×${copies}` : ""}<br>${duration(timeOf(layers[layer]))}, ${plain(layers[layer].precision.toUpperCase())}`),
+      hovertemplate: "%{text}<br>%{x:,.3~r} FLOP/B, %{y:,.3~r} TFLOP/s<extra></extra>",
+      mode: "markers",
+      marker: { color: fill, opacity: 0.75, symbol: bound === "compute" ? "diamond" : "circle", size: own.map((point) => 7 + 19 * point.size), line: { color: colour("paper"), width: 1 } },
+    };
+  });
+  if (measured) {
+    const between = (first, second) => points.flatMap((point) => [point[first], point[second], null]);
+    traces.unshift({
+      name: "forecast",
+      x: between("intensity", "intensity"),
+      y: between("tflops", "forecast_tflops"),
+      mode: "lines+markers",
+      hoverinfo: "skip",
+      line: { color: colour("faint"), width: 1 },
+      marker: { symbol: "circle-open", color: colour("faint"), size: points.flatMap(() => [0, 7, 0]) },
+    });
+  }
+  const chosen = data.charts[view.run].points.filter((point) => point.layer === view.selected);
+  const ring = { symbol: "circle-open", size: 34, color: colour("ink"), line: { width: 2 } };
+  traces.push({ name: "selected", x: chosen.map((point) => point.intensity), y: chosen.map((point) => point.tflops), mode: "markers", marker: ring, showlegend: false, hoverinfo: "skip" });
+  return traces;
+}
+
+// Layers are paired by a node that they share, as two engines name their layers differently.
+function arrows() {
+  const after = new Map();
+  for (const point of data.charts[int8Run].points) {
+    const layer = runs[int8Run].layers[point.layer];
+    if (layer.precision === "int8") for (const node of layer.nodes) after.set(node, point);
+  }
+  const heaviest = distinctPoints(fp16Run).sort((a, b) => b.size - a.size);
+  return heaviest.slice(0, MOST_ARROWS).flatMap((from) => {
+    const to = runs[fp16Run].layers[from.layer].nodes.map((node) => after.get(node)).find(Boolean);
+    const [ax, ay, x, y] = [from.intensity, from.tflops, to?.intensity, to?.tflops].map(Math.log10);
+    return to ? [{ ax, ay, x, y, axref: "x", ayref: "y", arrowhead: 2, arrowwidth: 1.2, arrowcolor: colour("low"), text: "" }] : [];
+  });
+}
+
+function drawRoofline() {
+  const chart = data.charts[view.run];
+  const moving = byId("arrows").checked;
+  const roofs = [...chart.roofs, ...(moving ? [fp16Run, int8Run].map((index) => data.charts[index].roofs[0]) : [])];
+  const { traces, labels } = roofShapes(chart, [...new Map(roofs.map((roof) => [roof.label, roof])).values()]);
+  const layout = plotLayout("Intensity (FLOPs for each byte moved)", "Speed (TFLOP/s)");
+  Object.assign(layout.xaxis, { range: chart.x_range.map(Math.log10), dtick: 1 });
+  Object.assign(layout.yaxis, { range: chart.y_range.map(Math.log10), dtick: 1 });
+  Object.assign(layout, { annotations: [...labels, ...(moving ? arrows() : [])], uirevision: "keep the zoom" });
+  Plotly.react("roofline", [...traces, ...pointTraces()], layout, PLOT_CONFIG);
+}
+
+function layerSpans() {
+  const total = currentLayers().reduce((sum, layer) => sum + timeOf(layer), 0) || 1;
+  let end = 0;
+  return currentLayers().map((layer) => [end, (end += timeOf(layer) / total)]);
+}
+
+function drawTimeline() {
+  const canvas = byId("timeline");
+  const width = (canvas.width = canvas.clientWidth * devicePixelRatio);
+  canvas.height = 64;
+  const pen = canvas.getContext("2d");
+  const fills = { ...data.colours, ...Object.fromEntries(["low", "float", "conversion", "ink"].map((name) => [name, colour(name)])) };
+  layerSpans().forEach(([start, end], index) => {
+    const layer = currentLayers()[index];
+    const span = (end - start) * width;
+    const band = (fill, top, height) => {
+      pen.fillStyle = fills[fill];
+      pen.fillRect(start * width, top, span > 4 ? span - 1 : span, height);
+    };
+    band(index === view.selected ? "ink" : layer.bound, 0, 40);
+    band(layer.kind === "overhead" ? "conversion" : /8$/.test(layer.precision) ? "low" : "float", 44, 20);
+  });
+}

@@ -1,0 +1,84 @@
+import itertools
+import random
+
+import pytest
+
+import roofline
+from roofline.advice.mincut import Choices
+from roofline.advice.plan import Pinned, candidates, combine, fastest_placement
+from roofline.advice.variants import Variants
+from roofline.layers.placement import UNQUANTIZED
+from roofline.roof.forecast import total_ms
+from tests.models import ENCODER, RESNET50, layers, model, random_cnn, workload
+
+
+def subsets(items):
+    return (set(chosen) for size in range(len(items) + 1) for chosen in itertools.combinations(items, size))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_cut_equals_brute_force(seed):
+    generator, choices = random.Random(seed), Choices()
+    own = {choices.add(): generator.uniform(-1, 1) for _ in range(7)}
+    terms = [(generator.sample(list(own), generator.randint(1, 4)), generator.random(), i % 2) for i in range(10)]
+    for choice, amount in own.items():
+        choices.cost(choice, amount)
+    for members, amount, gains in terms:
+        (choices.gain_if_all if gains else choices.cost_if_any)(members, amount)
+
+    def cost(chosen):
+        joint = sum(-a * (chosen >= set(m)) if gains else a * bool(chosen & set(m)) for m, a, gains in terms)
+        return joint + sum(amount for choice, amount in own.items() if choice in chosen)
+
+    assert cost(choices.solve()) == pytest.approx(min(map(cost, subsets(own))))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_plan_equals_brute_force(seed):
+    generator = random.Random(seed)
+    hardware = roofline.load_hardware(generator.choice(["t4", "a100", "h100", "orin"]))
+    engine = Variants(workload(random_cnn(seed), batch=generator.choice([1, 8, 64]))).engine("fp16", UNQUANTIZED)
+    options = candidates(engine, "int8")
+    best = min(
+        total_ms(engine.layers(combine("int8", [options[k] for k in chosen])), hardware) for chosen in subsets(options)
+    )
+    plan = fastest_placement(engine, hardware, "int8", Pinned())
+    assert total_ms(engine.layers(plan), hardware) == pytest.approx(best, rel=0.01)
+
+
+def test_resnet_50_is_one_int8_region():
+    found = layers(RESNET50, "int8", "h100", batch=32)
+    assert {layer.precision for layer in found if layer.kind == "kernel"} == {"int8"}
+    assert [layer.name for layer in found if layer.kind == "overhead"] == ["input to int8", "output to fp32"]
+
+
+def test_stay_in_fp16_is_an_answer():
+    result = roofline.analyze(ENCODER, "h100", batch=32)
+    assert result.advice.precision == "fp16"
+    assert result.advice.verdict[1].startswith("Stay in FP16")
+    assert result.run("int8").forecast_ms == result.run("fp16").forecast_ms
+
+
+def test_attention_and_the_residual_stream_stay_float():
+    found = layers(ENCODER, "int8", "t4", batch=32)
+    assert {layer.family for layer in found if layer.precision == "int8"} == {"matmul"}
+    assert all(layer.operands[-1].dtype == "fp16" for layer in found if layer.name.startswith("/out"))
+
+
+def test_pins():
+    found = {x.name: x.precision for x in layers(RESNET50, "int8", batch=32, pin={"/layer4/*": "fp16", "Gemm": "fp32"})}
+    assert (found["/layer4/layer4.1/conv2/Conv"], found["/layer1/layer1.1/conv2/Conv"]) == ("fp16", "int8")
+    assert found["/fc/Gemm"] == "fp32"
+    with pytest.raises(roofline.RooflineError, match="no node has that name"):
+        layers(RESNET50, "int8", pin={"/layer9/*": "fp16"})
+
+
+def test_fp8_skips_a_7x7_window():
+    found = {layer.name: layer.precision for layer in layers(RESNET50, "fp8", "l40s", batch=64)}
+    assert (found["/conv1/Conv"], found["/layer3/layer3.1/conv2/Conv"]) == ("fp16", "fp8")
+
+
+def test_weight_only_int4_is_offered_for_a_matrix_vector_product():
+    proto = model("(float[1,4096] x) => (float y)", "y = MatMul(x, w)", w=(4096, 2048))
+    assert layers(proto, "int4", "orin")[1].weight_bytes == 4096 * 2048 // 2
+    assert "Try weight-only INT4" in [finding.action for finding in roofline.analyze(proto, "orin").advice.findings]

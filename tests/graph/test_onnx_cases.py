@@ -1,0 +1,54 @@
+"""ONNX's own operator examples, which carry the outputs of its reference code."""
+
+import warnings
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+import roofline
+from tests.models import workload
+
+# Text, training, sequences of unknown length and optional values.
+NOT_FOR_A_GPU = ("String", "Regex", "TfIdf", "ImageDecoder", "Optional", "SequenceMap")
+
+
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        everything = collect_testcases("")
+    for case in everything:
+        graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
+        plain = all(isinstance(x, np.ndarray | np.generic) and x.dtype != object for x in (*inputs, *outputs))
+        if plain and not any(node.domain or node.op_type.startswith(NOT_FOR_A_GPU) for node in graph.node):
+            # Small inputs after the first are parameters, which a real model would store.
+            for value, array in list(zip(graph.input, inputs))[1:]:
+                if array.size <= 16:
+                    graph.initializer.append(numpy_helper.from_array(np.asarray(array), value.name))
+            yield case.name, case.model, [np.shape(output) for output in outputs]
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    found = {}
+    for name, proto, expected in cases():
+        counted = workload(proto)
+        roofline.analyze(proto, "h100")
+        found[name] = [tensor.shape for tensor in counted.graph.outputs], expected, counted.uncounted
+    return found
+
+
+def test_no_shape_is_wrong(outcomes):
+    wrong = [
+        name
+        for name, (found, expected, _) in outcomes.items()
+        for a, b in zip(found, expected)
+        if min(a, default=0) >= 0 and a != b
+    ]
+    assert len(outcomes) > 1000
+    assert wrong == []
+
+
+def test_every_operator_has_a_rule(outcomes):
+    assert {item.op for *_, uncounted in outcomes.values() for item in uncounted if "no rule" in item.reason} == set()

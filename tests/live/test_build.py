@@ -1,0 +1,60 @@
+"""TensorRT-RTX parses and builds with no GPU, so these check that it accepts what the rewriter writes."""
+
+import importlib.util
+from dataclasses import replace
+
+import pytest
+
+import roofline
+from roofline.advice.variants import guarded
+from roofline.graph.inputs import build_shapes
+from roofline.graph.model import read_model
+from roofline.live.builder import BuildOptions, TensorRT
+from roofline.live.measure import buildable
+from roofline.rewrite.weights import open_model
+from tests.models import EFFICIENTNET, attention_block, model, small_cnn, workload
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("tensorrt_rtx_bindings"), reason="needs TensorRT-RTX")
+
+
+def build(source, precision, pin=None):
+    counted = workload(source, batch=2)
+    variants = guarded(counted, pin)
+    variant = variants.get(precision, roofline.load_hardware("rtx4090"))
+    editable, options = buildable(open_model(source, allow_random=True), variant, variants, typed=True)
+    shapes = build_shapes(read_model(source), counted.graph.inputs)
+    profiles = [{name: (shape,) * 3 for name, shape in shapes.items()}]
+    return TensorRT().build(editable, replace(options, target="SM89", profiles=profiles))
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_a_cnn_in_16_bits_holds_half_the_weights(precision):
+    weights = 4 * roofline.analyze(EFFICIENTNET, "t4").model.parameters
+    assert len(build(EFFICIENTNET, "fp32")) - len(build(EFFICIENTNET, precision)) == pytest.approx(
+        weights / 2, rel=0.25
+    )
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8", "int4"])
+def test_a_quantized_transformer_is_smaller(precision):
+    source = attention_block(width=512)
+    assert len(build(source, precision, {"MatMul": "int8"})) < len(build(source, "fp16")) - 500_000
+
+
+def test_an_unsupported_operator_gets_the_next_step():
+    with pytest.raises(roofline.RooflineError, match=r"cannot import the model.*--plugin"):
+        TensorRT().build(
+            open_model(model("(float[2] x) => (float[2] y)", "y = custom.Mystery(x)")), BuildOptions(target="SM89")
+        )
+
+
+def test_a_missing_plugin_library(tmp_path):
+    with pytest.raises(roofline.RooflineError, match="Cannot load the plugin library"):
+        TensorRT([tmp_path / "absent.so"])
+
+
+def test_a_build_reports_its_progress():
+    steps = []
+    profiles = [{"x": ((1, 3, 32, 32),) * 3}]
+    TensorRT().build(open_model(small_cnn()), BuildOptions(target="SM89", profiles=profiles, progress=steps.append))
+    assert any(" of " in step for step in steps)

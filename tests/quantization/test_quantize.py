@@ -1,0 +1,196 @@
+import re
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import roofline
+from roofline import RooflineError
+from roofline.quantization.accuracy import Comparison
+from roofline.quantization.histogram import Histogram
+from tests.models import attention_block, model, run, small_cnn
+
+PLAN = {"hw": "orin", "batch": 64}
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    onnx.save(small_cnn(), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", normal(20, 3, 32, 32))
+    return tmp_path
+
+
+def quantize(folder, output="out.onnx", **options):
+    return roofline.quantize(folder / "m.onnx", folder / output, **{"samples": folder / "x.npy", **PLAN, **options})
+
+
+def cosine(a, b):
+    return (a * b).sum() / np.linalg.norm(a) / np.linalg.norm(b)
+
+
+@pytest.mark.parametrize("method", ["minmax", "entropy", "percentile"])
+@pytest.mark.parametrize("tensorrt", [8, 10])
+def test_the_model_follows_the_plan_and_stays_close(method, tensorrt, folder):
+    result = quantize(folder, method=method, tensorrt=tensorrt)
+    planned = roofline.analyze(folder / "m.onnx", precision="int8", **PLAN).runs[0]
+    assert result.int8_layers == tuple(x.name for x in planned.layers if x.precision == "int8" and x.kind == "kernel")
+    assert {"c1", "c2"} <= set(result.int8_layers)
+    assert ("--int8" in result.trtexec, "--stronglyTyped" in result.trtexec) == (tensorrt == 8, tensorrt == 10)
+    onnx.checker.check_model(folder / "out.onnx", full_check=True)
+    types = {tensor.data_type for tensor in onnx.load(folder / "out.onnx").graph.initializer}
+    assert (onnx.TensorProto.FLOAT16 in types) == (tensorrt == 10)
+    feeds = {"x": normal(4, 3, 32, 32, seed=1)}
+    assert cosine(run(small_cnn(), feeds)[0], run(folder / "out.onnx", feeds)[0]) > 0.995
+    assert result.accuracy.samples == 4
+
+
+def test_the_sensitive_layer_goes_back_to_fp16(tmp_path):
+    # One channel before `b` is 3,000 times the others, so no one scale fits, and `b` ignores that channel.
+    gains = np.ones((64, 1, 1, 1), np.float32)
+    gains[0] = 3000
+    body = "a = Conv(x, u) b = Conv(a, v) c = Conv(b, w) d = Conv(c, w) y = Conv(d, w)"
+    weights = normal(3, 64, 64, 3, 3) / 24
+    weights[1, :, 0] = 0
+    proto = model(
+        "(float[batch,64,24,24] x) => (float[batch,64,14,14] y)", body, u=weights[0] * gains, v=weights[1], w=weights[2]
+    )
+    np.save(tmp_path / "x.npy", normal(10, 64, 24, 24))
+    result = roofline.quantize(
+        proto, tmp_path / "out.onnx", samples=tmp_path / "x.npy", **PLAN, exclude_list=tmp_path / "skip"
+    )
+    assert next(iter(result.sensitivity)) == "b"
+    assert "b" not in result.int8_layers
+    assert {"c", "d"} <= set(result.int8_layers)
+    assert result.tradeoffs[0].loss > 0.01 >= result.accuracy.loss
+    patterns = (tmp_path / "skip").read_text().split()
+    assert [any(re.match(pattern, name) for pattern in patterns) for name in ("b", "c", "b2")] == [True, False, False]
+
+
+def test_an_unmet_tolerance_writes_nothing(folder):
+    with pytest.raises(RooflineError, match="cannot be met"):
+        quantize(folder, tolerance=0)
+    assert sorted(path.name for path in folder.iterdir()) == ["m.onnx", "x.npy"]
+
+
+def test_the_input_is_never_overwritten(folder):
+    before = (folder / "m.onnx").read_bytes()
+    (folder / "alias.onnx").symlink_to(folder / "m.onnx")
+    with pytest.raises(RooflineError, match="never overwritten"):
+        quantize(folder, "alias.onnx")
+    assert (folder / "m.onnx").read_bytes() == before
+
+
+def test_a_cache_makes_rebuilds_identical_and_knows_its_model(folder):
+    quantize(folder, "a.onnx", cache=folder / "ours.json", trt_cache=folder / "trt.cache")
+    quantize(folder, "b.onnx", cache=folder / "ours.json", samples=None)
+    quantize(folder, "c.onnx", cache=folder / "trt.cache")
+    assert (folder / "a.onnx").read_bytes() == (folder / "b.onnx").read_bytes() == (folder / "c.onnx").read_bytes()
+    onnx.save(small_cnn(width=32), folder / "m.onnx")
+    with pytest.raises(RooflineError, match="another model"):
+        quantize(folder, cache=folder / "ours.json")
+    (folder / "trt.cache").write_text("TRT-8601-EntropyCalibration2\nelsewhere: 3c010a14\n")
+    with pytest.raises(RooflineError, match="another model"):
+        quantize(folder, cache=folder / "trt.cache")
+
+
+def test_a_rebuild_from_the_cache_alone_keeps_the_layers_that_were_moved_back(folder):
+    first = quantize(folder, "a.onnx", cache=folder / "c.json")
+    strict = first.accuracy.loss / 2
+    moved = quantize(folder, "a.onnx", cache=folder / "c.json", tolerance=strict)
+    quantize(folder, "b.onnx", cache=folder / "c.json", samples=None)
+    assert len(moved.int8_layers) < len(first.int8_layers)
+    assert (folder / "a.onnx").read_bytes() == (folder / "b.onnx").read_bytes()
+
+
+def test_tensorrts_cache_holds_scales_as_big_endian_floats(folder):
+    np.save(folder / "x.npy", np.clip(normal(20, 3, 32, 32) * 200, -127, 127))
+    quantize(folder, method="minmax", trt_cache=folder / "trt.cache")
+    lines = (folder / "trt.cache").read_text().splitlines()
+    assert re.fullmatch(r"TRT-\d+-MinMaxCalibration", lines[0])
+    assert "x: 3f800000" in lines  # 127 / 127
+
+
+def test_entropy_and_percentile_clip_outliers_in_any_order():
+    parts = [normal(100_000, seed=seed) for seed in range(4)] + [np.array([60, -80], np.float32)]
+    forward, backward = Histogram(), Histogram()
+    for a, b in zip(parts, reversed(parts)):
+        forward.add(a)
+        backward.add(b)
+    assert np.array_equal(forward.counts, backward.counts)
+    assert forward.limit("minmax", 0) == 80
+    assert 3 < forward.limit("entropy", 0) < 12
+    assert forward.limit("percentile", 99.9) == pytest.approx(3.29, abs=0.08)  # the normal's two-sided quantile
+
+
+def test_entropy_leaves_a_uniform_tensor_whole():
+    histogram = Histogram()
+    histogram.add(np.random.default_rng(0).uniform(0, 6, 500_000).astype(np.float32))
+    assert histogram.limit("entropy", 0) > 5.9
+
+
+def blind_fp16(proto):
+    half = onnx.ModelProto.FromString(proto.SerializeToString())
+    for tensor in half.graph.initializer:
+        tensor.CopyFrom(
+            onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype(np.float16), tensor.name)
+        )
+    for value in (*half.graph.input, *half.graph.output):
+        value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    return half
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("size", "gain", "guards"), [(1, 1, 1), (400, 1, 1), (1, 150, 3)], ids=["mask", "squares", "scores"]
+)
+def test_attention_that_blind_fp16_breaks_stays_finite_and_close(size, gain, guards, tmp_path):
+    proto, keep = attention_block(gain=gain), np.ones((20, 1, 16), np.float32)
+    keep[..., 12:] = 0
+    feeds = {"x": normal(20, 16, 64) * size, "keep": keep}
+    np.savez(tmp_path / "s.npz", **feeds)
+    result = roofline.quantize(proto, tmp_path / "out.onnx", precision="fp16", hw="t4", samples=tmp_path / "s.npz")
+    # ONNX's reference evaluator computes in the tensors' own types. ONNX Runtime would widen them on a CPU.
+    blind = ReferenceEvaluator(blind_fp16(proto)).run(None, {k: v.astype(np.float16) for k, v in feeds.items()})[0]
+    ours = ReferenceEvaluator(str(tmp_path / "out.onnx")).run(None, feeds)[0]
+    assert np.isnan(blind).any()
+    assert np.isfinite(ours).all()
+    assert cosine(ours, run(proto, feeds)[0]) > 0.995
+    assert (len(result.guards), result.softmax_ranges[0].safe, result.softmax_ranges[0].low) == (
+        guards,
+        gain == 1,
+        None,
+    )
+
+
+def test_clipping_a_softmax_is_only_done_when_asked(tmp_path):
+    proto = model("(float[batch,2] x) => (float[batch,2] y)", "y = Softmax(x)")
+    feeds = {"x": np.array([[30, 20]], np.float32)}
+    for limit, expected in ((None, [1, 0]), (10, [0.5, 0.5])):
+        roofline.quantize(proto, tmp_path / "out.onnx", precision="fp16", clip_softmax=limit)
+        assert run(tmp_path / "out.onnx", feeds)[0][0] == pytest.approx(expected, abs=1e-3)
+
+
+def loss(expected, actual, label=None, classes=False):
+    comparison = Comparison(classes)
+    comparison.add([np.array([expected], np.float32)], [np.array([actual], np.float32)], label)
+    return comparison.result().loss
+
+
+def test_the_loss_rule():
+    assert loss([1, 0], [0.6, 0.8]) == pytest.approx(0.4)
+    assert loss([3, 4], [6, 8]) == pytest.approx(0.5)  # the cosine is 1, but the scale is wrong
+    assert loss([1, 0], [np.nan, 0]) == np.inf
+    assert loss([0.51, 0.49], [0.49, 0.51], classes=True) == pytest.approx(1 - 0.49 / 0.51)
+    assert loss([0.51, 0.49], [0.49, 0.51], label=0, classes=True) == 1
+
+
+def test_labels_give_accuracy(folder):
+    labels = run(small_cnn(), {"x": np.load(folder / "x.npy")})[0].argmax(1)
+    labels[4] = (labels[4] + 1) % 10  # one of the four samples that are held out
+    (folder / "labels.txt").write_text("\r\n".join(map(str, labels)))
+    assert quantize(folder, labels=folder / "labels.txt").accuracy.fp32_accuracy == 0.75
