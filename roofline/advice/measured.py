@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from roofline.advice.context import NOTICEABLE, label
+from roofline.advice.context import NOTICEABLE, grouped, label
 from roofline.graph.ir import BITS
-from roofline.result import Finding, Run, repeated_blocks
+from roofline.result import Finding, LayerResult, Run, repeated_blocks
+from roofline.roof.anchor import PROFILER_MS
 from roofline.units import counted, duration, scaled
 
 _OFF_TENSOR_CORES = re.compile(r"ffma|hfma|idp4a|simt|scudnn|sgemm|icudnn_int8x4")
@@ -25,37 +26,40 @@ def engine_findings(run: Run) -> Iterator[Finding]:
             ceiling=True,
             layers=tuple(layer.name for layer in overheads),
         )
-    for group in repeated_blocks(layer for layer in run.layers if layer.kind == "kernel"):
-        layer, names = group[0], tuple(member.name for member in group)
-        time, expected = sum(member.ms for member in group), sum(member.forecast_ms or 0 for member in group)
-        if time < NOTICEABLE * run.ms:
-            break
-        if layer.matrix_flops and _OFF_TENSOR_CORES.search(layer.tactic):
-            action = f"Get {label(names)} onto tensor cores"
-            reason = f"Its tactic runs on CUDA cores, at {layer.roof_share or 0:.0%} of the roof. Use FP16, with channels in multiples of 8."
-            yield Finding(
-                topic="tensor-cores",
-                action=action,
-                reason=reason,
-                saving_ms=max(time - expected, 0),
-                ceiling=True,
-                layers=names,
-            )
-        elif layer.macs and BITS[layer.precision] > BITS.get(run.precision, 64):
-            yield Finding(
-                topic="fallback",
-                action=f"Check why {label(names)} ran in {layer.precision.upper()}",
-                reason=f"The engine is {run.precision.upper()}, but {scaled(layer.flops, 'FLOP')} here stayed in "
-                f"{layer.precision.upper()} and took {duration(layer.ms)}: it has no Q/DQ, or TensorRT had no faster kernel.",
-                layers=names,
-            )
-        elif (run.latency_ms and time > _FAR_BELOW * expected) or time > _FAR_BELOW * expected + 0.005 * len(group):
-            yield Finding(
-                topic="efficiency",
-                action=f"Look into {label(names)}",
-                reason=f"It took {duration(layer.ms)}, {layer.roof_share or 0:.0%} of its roof, where such a layer "
-                f"usually takes {duration(layer.forecast_ms or 0)}. Rebuild with a higher optimization level or more workspace.",
-                saving_ms=time - expected,
-                ceiling=True,
-                layers=names,
-            )
+    kernels = [layer for layer in run.layers if layer.kind == "kernel"]
+    for faulty in grouped(kernels, lambda layer: _fault(layer, run)):
+        if topic := _fault(faulty[0], run):
+            blocks = repeated_blocks(faulty)
+            yield from (_finding(topic, b, run) for b in blocks if sum(x.ms for x in b) > NOTICEABLE * run.ms)
+
+
+def _fault(layer: LayerResult, run: Run) -> str:
+    if layer.matrix_flops and _OFF_TENSOR_CORES.search(layer.tactic):
+        return "tensor-cores"
+    if layer.macs and BITS[layer.precision] > BITS.get(run.precision, 64):
+        return "fallback"
+    ms = layer.ms if run.latency_ms else layer.ms - PROFILER_MS
+    return "efficiency" if layer.roof_share and ms > _FAR_BELOW * (layer.forecast_ms or 0) else ""
+
+
+def _finding(topic: str, group: list[LayerResult], run: Run) -> Finding:
+    layer, names = group[0], tuple(member.name for member in group)
+    took = f"{duration(layer.ms)}, {layer.roof_share or 0:.0%} of its roof"
+    action, reason = {
+        "tensor-cores": (
+            f"Get {label(names)} onto tensor cores",
+            f"Its tactic runs on CUDA cores and took {took}. Use FP16, with channels in multiples of 8.",
+        ),
+        "fallback": (
+            f"Check why {label(names)} ran in {layer.precision.upper()}",
+            f"The engine is {run.precision.upper()}, but this layer's {scaled(layer.flops, 'FLOP')} are not, and took "
+            f"{took}. It has no Q/DQ, or TensorRT had no faster kernel.",
+        ),
+        "efficiency": (
+            f"Look into {label(names)}",
+            f"It took {took}, where such a layer usually takes {duration(layer.forecast_ms or 0)}. Rebuild with a "
+            "higher optimization level or more workspace.",
+        ),
+    }[topic]
+    excess = sum(member.ms - (member.forecast_ms or 0) for member in group)
+    return Finding(topic=topic, action=action, reason=reason, saving_ms=max(excess, 0), ceiling=True, layers=names)

@@ -67,6 +67,8 @@ def _by_onnx(operation: Operation, inputs: Sequence[Form | None], opsets: dict[s
         for name, form in given.items()
         if (value := form.value) is not None and value.ndim <= 1 and value.size <= 1024 and not has_holes(form)
     }
+    if op == "Pad" and "in3" in values:  # its rule reads only INT64 axes, though INT32 is valid
+        values["in3"] = numpy_helper.from_array(numpy_helper.to_array(values["in3"]).astype(np.int64))
     types = {name: _to_type(form) for name, form in given.items()}
     imports = [helper.make_opsetid(name, number) for name, number in opsets.items()]
     try:
@@ -122,8 +124,8 @@ def _check(operation: Operation, inputs: list[Form], output: Form) -> None:
     if op in ("Conv", "MaxPool", "AveragePool") and 0 in output.shape[2:] and 0 not in inputs[0].shape:
         raise ContradictionError("the input is smaller than its window")
     if op == "Gemm":
-        depth = inputs[1].shape[attrs.get("transB", 0)]
-        if inputs[0].shape[1 - attrs.get("transA", 0)] != depth:
+        depth = inputs[1].shape[attrs.get("transB", 0) - 2]
+        if inputs[0].shape[-1 - attrs.get("transA", 0)] != depth:
             raise ContradictionError(f"its second operand takes {depth} features")
     if op in ("LSTM", "GRU", "RNN") and inputs[0].shape[2] != inputs[1].shape[2]:
         raise ContradictionError(f"its weights take {inputs[1].shape[2]} features")

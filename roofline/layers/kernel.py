@@ -138,4 +138,4 @@ def _written_in_place(flow: Flow, access: Access) -> bool:
     if producer is None or access.tensor in flow.exits or len(access.edges) > 1:
         return False
     concats = sum(reader.op == "Concat" for reader in flow.readers[access.tensor])
-    return concats == 1 and flow.family(producer) in _WRITE_IN_PLACE
+    return concats == 1 and flow.family(producer) in _WRITE_IN_PLACE and producer.op != "Cast"

@@ -38,6 +38,8 @@ class Comparison:
             chosen, best = int(actual[0].reshape(-1, len(scores))[0].argmax()), int(scores.argmax())
             if scores.min() < 0 or abs(scores.sum() - 1) > 0.01:  # logits
                 scores = np.exp(scores - scores.max()) / np.exp(scores - scores.max()).sum()
+            # Logits can share a large offset, which changes no class but hides every error.
+            self.sums["centred"] += _distance(expected[0] - expected[0].mean(), actual[0] - actual[0].mean())[1]
             self.sums["agree"] += chosen == best
             self.sums["belief"] += scores[chosen]
             self.sums["fp32 belief"] += scores[best]
@@ -47,15 +49,17 @@ class Comparison:
                 self.sums["fp32 right"] += best == label
 
     def distance(self) -> float:
-        """The loss of the worst output, without the class rule, which a few samples leave too coarse to rank by."""
-        return (
-            max(total for key, total in self.sums.items() if isinstance(key, tuple) and key[0] == "loss") / self.samples
-        )
+        """For ranking layers on a few samples, where the class rule is too coarse."""
+        return self.sums["centred"] / self.samples if self.classes else self._worst_output()
+
+    def _worst_output(self) -> float:
+        losses = (total for key, total in self.sums.items() if isinstance(key, tuple) and key[0] == "loss")
+        return max(losses) / self.samples
 
     def result(self) -> Accuracy:
         sums, count = self.sums, self.samples
         means = {key: total / count for key, total in sums.items() if isinstance(key, tuple)}
-        losses = [self.distance()]
+        losses = [self._worst_output()]
         labelled = sums["labelled"] == count
         if self.classes:
             key = "right" if labelled and sums["fp32 right"] else "belief"

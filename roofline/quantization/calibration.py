@@ -25,10 +25,12 @@ _HUGE = 3.4e38  # stands for infinity, which JSON lacks
 @dataclass(frozen=True, kw_only=True)
 class Calibration:
     format: int = CACHE_FORMAT
-    model: str  # a digest of its graph and weights
+    model: str  # a digest of its graph and weights; empty unless this is one of our cache files
     method: str
     limits: dict[str, float]  # where INT8 clips each tensor
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # every float tensor's lowest and highest
+    # The layers that the last accuracy check moved back to FP16, so that a rebuild with no samples does so too.
+    moved_back: tuple[str, ...] = ()
 
     def all_limits(self) -> dict[str, float]:
         """A tensor that has no histogram gets its whole range."""
@@ -99,7 +101,7 @@ def read_cache(path: PathLike, model_digest: str, tensors: Collection[str]) -> C
         named = [name for name in limits if "(Unnamed Layer*" not in name and not name.startswith("ONNXTRT_")]
         if not named or sum(name in tensors for name in named) < 0.9 * len(named):
             raise RooflineError(f"{path} is another model's calibration cache: it names tensors that this one lacks.")
-        return Calibration(model=model_digest, method="minmax" if "MinMax" in header else "entropy", limits=limits)
+        return Calibration(model="", method="minmax" if "MinMax" in header else "entropy", limits=limits)
     try:
         calibration = msgspec.json.decode(text, type=Calibration)
     except msgspec.MsgspecError as error:

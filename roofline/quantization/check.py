@@ -17,7 +17,7 @@ from roofline.studies import Accuracy
 
 _HELD_OUT_EVERY = 5
 _MOST_HELD_OUT = 200
-_PROBES = 8  # samples that rank the layers
+_PROBES = 16  # samples that rank the layers
 
 
 class Checker:

@@ -87,7 +87,7 @@ def quantize(
     calibration = _calibration(source, reference, variants, checker, precision, method, percentile, cache)
     masks = mask_constants(reference)
     guards = find_guards(variants.flow, calibration.ranges, masks, reference.constants())
-    guarded = _guarded(variants, guards)
+    guarded = _guarded(variants, guards, () if checker else calibration.moved_back)
     if clip_softmax is not None:
         cap_softmax_inputs(reference, clip_softmax)
     if tensorrt == 8 and not any(node.op == "Softmax" for nodes in guards.values() for node in nodes):
@@ -99,22 +99,21 @@ def quantize(
 
     floats = Placement(fp32=guarded.pinned.fp32)
     search = Search(guarded, hardware, calibration.all_limits()) if hardware and precision == "int8" else None
-    outcome = search.run(reference, checker, tolerance) if search else Outcome((floats,))
-    placement, result, accuracy = _first_within(outcome.plans, build, checker, tolerance)
+    outcome = search.run(reference, checker, tolerance) if search else Outcome([((), floats)])
+    held, placement, result, accuracy = _first_within(outcome.plans, build, checker, tolerance)
 
     layers = guarded.engine("fp16", floats).layers(placement)
     int8 = [layer for layer in layers if layer.precision == "int8" and layer.kind == "kernel"]
     inside = {node.name for layer in int8 for node in layer.nodes}
     excluded = tuple(node.name for node in guarded.flow.nodes if node.name not in inside)
+    # ModelOpt reads each name as a regular expression.
+    files = {trt_cache: to_tensorrt_cache(calibration), exclude_list: "".join(f"^{re.escape(n)}$\n" for n in excluded)}
+    if search and checker and calibration.model:
+        files[cache] = to_json(replace(calibration, moved_back=tuple(held))).decode()
     with ExitStack() as stack:
-        # ModelOpt reads each name as a regular expression.
-        lists = {
-            trt_cache: to_tensorrt_cache(calibration),
-            exclude_list: "".join(f"^{re.escape(n)}$\n" for n in excluded),
-        }
-        for path, text in lists.items():
+        for path, text in files.items():
             if path is not None:
-                stack.enter_context(replacing(path)).write_text(text, encoding="utf-8")
+                stack.enter_context(replacing(path)).write_bytes(text.encode())
         result.save(output)
 
     forecast_ms, fp16_ms = (_forecast(guarded, hardware, p) for p in (placement, floats))
@@ -206,15 +205,17 @@ def _calibration(
     method = method or ("entropy" if 2 * convolved > flow.workload.macs else "minmax")
     found = calibrate(reference, checker.calibration_samples(), quantizable, watched, method, percentile)
     if cache is not None:
-        write_file(cache, to_json(replace(found, model=digest(source))))
+        found = replace(found, model=digest(source))
+        write_file(cache, to_json(found))
     return found
 
 
-def _guarded(variants: Variants, guards: Mapping[str, list[Node]]) -> Variants:
+def _guarded(variants: Variants, guards: Mapping[str, list[Node]], moved_back: Iterable[str]) -> Variants:
     """The user's own pins win over a guard."""
     pinned = variants.pinned
     names = {node.name for nodes in guards.values() for node in nodes} - pinned.fp16 - pinned.quantized
-    return Variants(variants.flow.workload, replace(pinned, fp32=pinned.fp32 | names))
+    fp16 = pinned.fp16 | (set(moved_back) - pinned.quantized)
+    return Variants(variants.flow.workload, replace(pinned, fp16=fp16, fp32=pinned.fp32 | names))
 
 
 def _forecast(variants: Variants, hardware: Hardware | None, placement: Placement) -> float | None:
@@ -230,15 +231,15 @@ def _priced(variants: Variants, hardware: Hardware | None, reason: str, nodes: l
 
 
 def _first_within(
-    plans: Iterable[Placement], build: Callable[[Placement], Editable], checker: Checker | None, tolerance: float
-) -> tuple[Placement, Editable, Accuracy | None]:
+    plans: Iterable[tuple[Sequence[str], Placement]], build: Callable[[Placement], Editable], checker: Checker | None, tolerance: float
+) -> tuple[Sequence[str], Placement, Editable, Accuracy | None]:
     """The last word is that of the very graph that will be written."""
     lost = 0.0
-    for placement in plans:
+    for held, placement in plans:
         model = build(placement)
         accuracy = checker.of_model(model) if checker else None
         if accuracy is None or accuracy.loss <= tolerance:
-            return placement, model, accuracy
+            return held, placement, model, accuracy
         lost = accuracy.loss
     raise RooflineError(
         f"The tolerance of {tolerance:.2%} cannot be met: with all layers that may move back in FP16, the loss is still "

@@ -18,7 +18,8 @@ from roofline.studies import Tradeoff
 
 @dataclass(frozen=True)
 class Outcome:
-    plans: Iterable[Placement]  # the one found, then more careful ones, in case the real graph does worse
+    # The plan found, then more careful ones in case the real graph does worse. Each with the layers moved back.
+    plans: Iterable[tuple[Sequence[str], Placement]]
     sensitivity: dict[str, float] = field(default_factory=dict)
     tradeoffs: tuple[Tradeoff, ...] = ()
 
@@ -37,7 +38,7 @@ class Search:
     def run(self, reference: Editable, checker: Checker | None, tolerance: float) -> Outcome:
         full = self._plan([])
         if checker is None or not full.quantizes:
-            return Outcome([full])
+            return Outcome([((), full)])
         simulation = Simulation(reference, combine("int8", self.options.values()))
 
         def compare(step: str, placement: Placement, positions: Sequence[int]) -> Comparison:
@@ -62,17 +63,16 @@ class Search:
         while high - low > 1:  # a few layers often do, so start small
             middle = min(4 * low + 4, (low + high) // 2)
             low, high = (low, middle) if passes(middle) else (middle, high)
-        fallbacks = dict.fromkeys(min(high + step, len(order)) for step in (0, 1, 4, 16, len(order)))
+        free = [name for name in self.options if self.members[name].isdisjoint(self.pinned.quantized)]
+        fallbacks = [order[: high + step] for step in (0, 1, 4, 16) if high + step < len(order)]
         return Outcome(
-            (self._plan(order[:held], others=held < len(order)) for held in fallbacks),
+            ((held, self._plan(held)) for held in (*fallbacks, free)),
             dict(sorted(sensitivity.items(), key=lambda item: -item[1])),
             tuple(dict.fromkeys(tried[held] for held in sorted(tried))),
         )
 
-    def _plan(self, held: list[str], *, others: bool = True) -> Placement:
-        """With `others` off, only what the user pinned stays in INT8."""
-        free = [name for name in self.options if self.members[name].isdisjoint(self.pinned.quantized)]
-        fp16 = self.pinned.fp16.union(held if others else free)
+    def _plan(self, held: list[str]) -> Placement:
+        fp16 = self.pinned.fp16.union(held)
         return choose_plan(self.engine, self.hardware, "int8", replace(self.pinned, fp16=fp16))
 
     def _ms(self, placement: Placement) -> float:

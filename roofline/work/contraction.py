@@ -99,3 +99,10 @@ def recurrent(node: Node) -> Work:
     state = Product(batch, gates, hidden, batch=steps * directions)
     per_unit = {"RNN": 3, "GRU": 14, "LSTM": 17}[node.op]  # sums, biases, activations and gating
     return contraction("recurrent", inputs, state, vector_flops=per_unit * steps * batch * hidden * directions)
+
+
+@rule("CausalConvWithState")
+def causal_conv(node: Node) -> Work:
+    y, (channels, _, taps) = node.outputs[0], node.inputs[1].shape
+    flops = y.size * ((node.input(2) is not ABSENT) + 2 * (node.attrs.get("activation", "none") != "none"))
+    return contraction("depthwise", Product(y.size // channels, 1, 1, taps, channels), vector_flops=flops)

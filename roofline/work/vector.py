@@ -10,14 +10,15 @@ SOFTMAX_FLOPS = 5  # max, subtract, exp, sum, divide
 
 # FLOPs for each output element.
 _POINTWISE = {
-    0: "Cast CastLike BitCast",
+    0: "Cast CastLike BitCast Pack Unpack",
     1: "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh "
-    "Div Equal Erf Exp Floor Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Log Mod Mul Neg Not Or Pow Reciprocal "
+    "Div Equal Erf Exp Expm1 Floor Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Log Log1p Mod Mul Neg Not Or Pow Reciprocal "
     "Relu Round Sigmoid Sign Sin Sinh Sqrt Sub Tan Tanh ThresholdedRelu Where Xor",
-    2: "BatchNormalization Clip LeakyRelu PRelu Shrink Swish",
-    3: "Elu Softplus Softsign",
+    2: "BatchNormalization Clip LeakyRelu PRelu DequantizePacked Shrink Swish",
+    3: "Elu Softplus Softsign SwiGLU",
     4: "Celu HardSigmoid Selu",
     5: "Gelu HardSwish Mish",
+    6: "GeGLU",
 }
 _MICROSOFT_POINTWISE = {
     1: "QLinearAdd QLinearMul QLinearSigmoid",
@@ -37,7 +38,7 @@ _NORMS = {
 _MICROSOFT_NORMS = {5: "SkipSimplifiedLayerNormalization", 7: "GroupNorm", 8: "SkipLayerNormalization SkipGroupNorm"}
 _REDUCTIONS = {
     1: "ReduceSum ReduceMin ReduceProd ReduceLogSum ArgMax ArgMin CumSum CumProd Hardmax",
-    2: "ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSumExp",
+    2: "ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSumExp LogCumSumExp",
     5: "DynamicQuantizeLinear",
 }
 _GLOBAL_POOLS = {1: "GlobalAveragePool GlobalMaxPool", 2: "GlobalLpPool"}

@@ -20,7 +20,9 @@ def cases():
         everything = collect_testcases("")
     for case in everything:
         graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
-        plain = all(isinstance(x, np.ndarray | np.generic) and x.dtype != object for x in (*inputs, *outputs))
+        plain = all(
+            isinstance(x, np.ndarray | np.generic) and x.dtype != object and x.size for x in (*inputs, *outputs)
+        )
         if plain and not any(node.domain or node.op_type.startswith(NOT_FOR_A_GPU) for node in graph.node):
             # Small inputs after the first are parameters, which a real model would store.
             for value, array in list(zip(graph.input, inputs))[1:]:

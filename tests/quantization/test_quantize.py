@@ -50,22 +50,18 @@ def test_the_model_follows_the_plan_and_stays_close(method, tensorrt, folder):
 
 
 def test_the_sensitive_layer_goes_back_to_fp16(tmp_path):
-    # One channel before `b` is 3,000 times the others, so no one scale fits, and `b` ignores that channel.
-    gains = np.ones((64, 1, 1, 1), np.float32)
-    gains[0] = 3000
-    body = "a = Conv(x, u) b = Conv(a, v) c = Conv(b, w) d = Conv(c, w) y = Conv(d, w)"
-    weights = normal(3, 64, 64, 3, 3) / 24
-    weights[1, :, 0] = 0
-    proto = model(
-        "(float[batch,64,24,24] x) => (float[batch,64,14,14] y)", body, u=weights[0] * gains, v=weights[1], w=weights[2]
-    )
-    np.save(tmp_path / "x.npy", normal(10, 64, 24, 24))
+    # One input channel is 3,000 times the others, so no one scale fits, and `b` ignores that channel.
+    weights, samples = normal(2, 128, 128, 3, 3) / 34, normal(10, 128, 24, 24)
+    weights[0, :, 0] = 0
+    samples[:, 0] *= 3000
+    body = "b = Conv(x, v) c = Conv(b, w) d = Conv(c, w) y = Conv(d, w)"
+    proto = model("(float[batch,128,24,24] x) => (float[batch,128,16,16] y)", body, v=weights[0], w=weights[1])
+    np.save(tmp_path / "x.npy", samples)
     result = roofline.quantize(
-        proto, tmp_path / "out.onnx", samples=tmp_path / "x.npy", **PLAN, exclude_list=tmp_path / "skip"
+        proto, tmp_path / "out.onnx", samples=tmp_path / "x.npy", method="minmax", exclude_list=tmp_path / "skip", **PLAN
     )
     assert next(iter(result.sensitivity)) == "b"
-    assert "b" not in result.int8_layers
-    assert {"c", "d"} <= set(result.int8_layers)
+    assert result.int8_layers == ("c", "d", "y")
     assert result.tradeoffs[0].loss > 0.01 >= result.accuracy.loss
     patterns = (tmp_path / "skip").read_text().split()
     assert [any(re.match(pattern, name) for pattern in patterns) for name in ("b", "c", "b2")] == [True, False, False]

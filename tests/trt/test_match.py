@@ -58,7 +58,7 @@ def test_generated_kernels_with_and_without_metadata(file, recorded):
 def test_whole_names_only_and_vanished_nodes(tmp_path):
     body = "c1 = Conv(x, w) n = BatchNormalization(c1, v, v, v, v) r = Relu(n) c12 = Conv(r, w) y = Sigmoid(c12)"
     proto = model("(float[1,8,8,8] x) => (float y)", body, w=(8, 8, 1, 1), v=(8,))
-    run = matched(proto, tmp_path, "Reformatting CopyNode for Input Tensor 0 to c1", "w + c1", "c12 + PWN(y)")
+    run = matched(proto, tmp_path, "Reformatting CopyNode for Input Tensor 0 to w + c1", "w + c1", "c12 + PWN(y)")
     assert [layer.nodes for layer in run.layers] == [(), ("c1", "n", "r"), ("c12", "y")]
     assert run.layers[0].bytes == 512 * (4 + 2)
 
