@@ -92,7 +92,7 @@ def _h100():
         run = json.loads((folder / "run.json").read_text())
         stem = folder.name.split("-")[0]
         naive = stem.endswith("_everything")
-        base = stem.removesuffix("_everything").removesuffix("_planned")
+        base = stem.removesuffix("_everything").removesuffix("_planned").removesuffix("_again")
         model = BLOCKS[base]() if base in BLOCKS else SHARED / f"h100/models/{base}.onnx"
         yield Engine(
             name=folder.name,

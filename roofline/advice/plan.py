@@ -15,14 +15,14 @@ from roofline.graph.ir import FLOATS, Tensor
 from roofline.layers.flow import Flow
 from roofline.layers.kernel import CONTRACTIONS, Kernel
 from roofline.layers.placement import Placement
-from roofline.layers.precision import Demand, Engine
+from roofline.layers.precision import Demand, Engine, has_8_bit_kernel
 from roofline.roof.forecast import total_ms
 from roofline.roof.hardware import Hardware
 
 WORTHWHILE = 1.05  # a smaller speed-up is within the forecast's error, and not worth risking accuracy for
 _FP8_TAPS = 32  # TensorRT has no FP8 kernel for a larger window
 INT4_BLOCK = 64
-_WITH_WEIGHTS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
+_WITH_WEIGHTS = ("Conv", "MatMul", "Gemm")  # with Q/DQ on a ConvTranspose, TensorRT 8 may fail to build
 _WITHOUT_WEIGHTS = frozenset(
     [
         "MaxPool",
@@ -91,7 +91,7 @@ def _can_quantize(engine: Engine, kernel: Kernel, precision: str) -> bool:
     if kernel.family not in CONTRACTIONS:
         plain = all(node.op in _WITHOUT_WEIGHTS and node.attrs.get("mode") != "cubic" for node in kernel.nodes)
         return precision == "int8" and kernel in engine.on_feature_maps and plain
-    if kernel.family == "attention" or lead.op not in _WITH_WEIGHTS:
+    if kernel.family == "attention" or lead.op not in _WITH_WEIGHTS or not has_8_bit_kernel(kernel):
         return False
     if lead.inputs[0].constant or not lead.inputs[1].constant:
         return False

@@ -11,12 +11,12 @@ from typing import Any
 
 from roofline.graph.ir import Node, Tensor
 from roofline.layers.flow import Flow
-from roofline.layers.kernel import CONVOLUTIONS, Kernel, describe, joins_channels
+from roofline.layers.kernel import CONVOLUTIONS, Kernel, describe, joins_channels, parts_channels
 from roofline.layers.placement import UNQUANTIZED, Placement
 
 # TensorRT generates one kernel for a connected run of these.
 _GENERATED = ("pointwise", "move", "gather", "reduce", "norm", "softmax")
-_DEPTHWISE_EPILOGUE = ("BatchNormalization", "Add", "Sub", "Mul", "Div", "Relu", "Clip", "Cast")  # but no SiLU
+_AFFINE = ("BatchNormalization", "Add", "Sub", "Mul", "Div", "Cast")
 _MAX_EPILOGUE = 24  # nodes
 _MAX_INT8_ATTENTION = 512  # tokens
 
@@ -140,14 +140,18 @@ class _Fuser:
         size = lead.outputs[0].size
         convolves = self.flow.family(lead) in CONVOLUTIONS
 
+        activated = False
+
         def accepts(node: Node, new: list[Tensor]) -> bool:
+            nonlocal activated
             if (node.name in self.placement.fp32) != (lead.name in self.placement.fp32):
                 return False
             if self.flow.family(lead) == "depthwise":
-                return node.op in _DEPTHWISE_EPILOGUE and not new
-            if not new or not convolves:
-                return True
-            return node.op in ("Add", "Sum", "Min", "Max") and new[0].size == size
+                return node.op in (*_AFFINE, "Relu", "Clip") and not new  # but no SiLU
+            if new and convolves:  # a residual goes in before the activation, or not at all
+                return node.op in ("Add", "Sum", "Min", "Max") and new[0].size == size and not activated
+            activated = activated or node.op not in _AFFINE
+            return True
 
         feeders = [
             node for position in (0, 1) if position < len(lead.inputs) and (node := self._feeder(lead, position))
@@ -159,7 +163,7 @@ class _Fuser:
     def generated(self, node: Node) -> None:
         """Joins the group that reads all of this node's outputs, or starts one."""
         flow = self.flow
-        fusable = flow.family(node) in _GENERATED and not joins_channels(flow, node)
+        fusable = flow.family(node) in _GENERATED and not joins_channels(flow, node) and not parts_channels(flow, node)
         groups = [self.group.get(reader) for tensor in node.outputs for reader in flow.readers[tensor]]
         if (
             fusable

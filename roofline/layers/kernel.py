@@ -89,6 +89,9 @@ def describe(flow: Flow, nodes: Sequence[Node], *, in_place: bool = True) -> Ker
         for access in reads.values():
             access.elements *= not _written_in_place(flow, access)
         outputs[0].elements = sum(access.elements * len(access.edges) for access in reads.values())
+    elif family == "split" and in_place:
+        for access in (*reads.values(), *outputs):
+            access.elements = 0
     works = [flow.work[node] for node in computing]
     products = [product for work in works for product in work.products]
     if family in ("conv", "matmul") and len({product._replace(n=0) for product in products}) == 1:
@@ -116,7 +119,7 @@ def node_inputs(node: Node) -> list[tuple[int, Tensor]]:
 def _family(flow: Flow, lead: Node, nodes: list[Node]) -> str:
     family = flow.family(lead)
     if len(nodes) == 1:
-        return "concat" if joins_channels(flow, lead) else family
+        return "concat" if joins_channels(flow, lead) else "split" if parts_channels(flow, lead) else family
     ops = {node.op for node in nodes}
     if family == "matmul" and "Softmax" in ops:
         return "attention"
@@ -130,6 +133,14 @@ def joins_channels(flow: Flow, node: Node) -> bool:
         return False
     producers = (flow.producer.get(source) for source in flow.sources(node))
     return any(producer and flow.family(producer) in _WRITE_IN_PLACE for producer in producers)
+
+
+def parts_channels(flow: Flow, node: Node) -> bool:
+    """A Split of a convolution's result, whose parts can be read where they lie."""
+    if node.op != "Split" or (rank := len(node.inputs[0].shape)) < 4 or node.attrs.get("axis", 0) % rank != 1:
+        return False
+    producer = flow.producer.get(node.inputs[0])
+    return producer is not None and flow.family(producer) in _WRITE_IN_PLACE and flow.exits.isdisjoint(node.outputs)
 
 
 def _written_in_place(flow: Flow, access: Access) -> bool:

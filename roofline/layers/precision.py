@@ -33,7 +33,7 @@ class Engine:
         maps: set[Tensor] = set()
         for kernel in kernels:
             follows = kernel.family in ("pointwise", "move") and any(a.tensor in maps for a in kernel.inputs)
-            if kernel.family in (*CONVOLUTIONS, "pool", "resize", "concat") or (
+            if kernel.family in (*CONVOLUTIONS, "pool", "resize", "concat", "split") or (
                 follows and all(len(access.shape) >= 4 for access in kernel.outputs)
             ):
                 self.on_feature_maps.add(kernel)
@@ -242,9 +242,15 @@ def _multiplies_quantized(kernel: Kernel, placement: Placement) -> bool:
     return (
         bool(placement.activations)
         and kernel.family in CONTRACTIONS
+        and has_8_bit_kernel(kernel)
         and all(_is_quantized(access, placement) for access in kernel.inputs if access.multiplied)
         and all(any(map(narrow, access.edges)) for access in kernel.weights if access.multiplied)
     )
+
+
+def has_8_bit_kernel(kernel: Kernel) -> bool:
+    """TensorRT runs a depthwise window larger than 5x5 in float, whatever its Q/DQ."""
+    return kernel.family != "depthwise" or kernel.products[0].taps <= 25
 
 
 def own_precision(kernel: Kernel) -> str:
@@ -253,8 +259,8 @@ def own_precision(kernel: Kernel) -> str:
 
 
 def _does_nothing(layer: Layer) -> bool:
-    """A Concat that was written in place, or a Cast to the type that the tensor already has in this run."""
-    if layer.family == "concat":
+    """A Concat or Split in place, or a Cast to the type that the tensor already has in this run."""
+    if layer.family in ("concat", "split"):
         return not layer.bytes
     casts = layer.family == "pointwise" and not layer.vector_flops
     return casts and len({operand.dtype for operand in layer.operands}) == 1

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import importlib
 import importlib.util
+import re
 import signal
 import tempfile
 import threading
@@ -64,7 +65,8 @@ class TensorRT:
         trt, errors = self.trt, self.errors
 
         def log(_: Any, severity: Any, message: str) -> None:
-            if int(severity) <= int(trt.ILogger.Severity.ERROR):
+            # 8.6 reports errors about a timing cache that it then uses all the same.
+            if int(severity) <= int(trt.ILogger.Severity.ERROR) and not re.search("myelinCache|timing cache", message):
                 errors.append(message.strip())
 
         return subclass(trt.ILogger, log=log)

@@ -50,6 +50,9 @@ def add_pairs(
             if edge not in placement.activations and edge not in placement.weights:
                 continue
             axis = channel_axis(node) if edge in placement.weights else None
+            if axis is not None and "Conv" in node.op_type and all(a.name != "kernel_shape" for a in node.attribute):
+                # TensorRT 8 cannot read it off a weight that comes through a DequantizeLinear.
+                node.attribute.append(helper.make_attribute("kernel_shape", weights[name].shape[2:]))
             if (name, axis) not in made:
                 stem = name if all((name, other) not in made for other in (0, 1)) else f"{name}/{axis}"
                 if axis is None:

@@ -36,5 +36,6 @@ class Constants:
     pooling: float = 0.6
     reformat: float = 0.6
     reformat_stem: float = 0.4  # of an image with up to four channels
+    converting: float = 0.7  # a further factor where such a kernel converts each value to or from INT8
     l2_speedup: float = 2.0  # L2's bandwidth over DRAM's
     l2_usable: float = 0.5  # the share of L2 that one layer's activations can hold

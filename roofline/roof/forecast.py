@@ -105,7 +105,7 @@ def _product_us(product: Product, kind: str, precision: str, hardware: Hardware)
         n, depth, count = n * together, padded(k * together, ALIGNMENT[precision]), -(-count // together)
     elif k <= STEM_CHANNELS:
         share = constants.stem_int8 if eight_bit else constants.stem
-        depth = STEM_CHANNELS if taps <= _STEM_TAPS else depth
+        depth = STEM_CHANNELS if taps <= _STEM_TAPS and (taps % 2 or not eight_bit) else depth
     else:
         share = constants.conv_int8 if eight_bit else constants.conv
     if precision == "fp32":
@@ -146,10 +146,13 @@ def _memory_us(layer: Layer, hardware: Hardware) -> float:
 
 
 def _bandwidth_share(layer: Layer, constants: Constants) -> float:
+    if layer.family in CONTRACTIONS:
+        return 1
+    share = constants.pooling if layer.family == "pool" else constants.streaming
     if layer.kind == "overhead":
         image = layer.operands and len(shape := layer.operands[0].shape) >= 4 and shape[1] <= STEM_CHANNELS
-        return constants.reformat_stem if image else constants.reformat
-    return 1 if layer.family in CONTRACTIONS else constants.pooling if layer.family == "pool" else constants.streaming
+        share = constants.reformat_stem if image else constants.reformat
+    return share * (constants.converting if layer.precision == "int8" and layer.family != "pool" else 1)
 
 
 _BLOCKED = (*CONVOLUTIONS, "pool", "reformat")  # the kernels that store channels in blocks

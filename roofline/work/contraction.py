@@ -106,3 +106,24 @@ def causal_conv(node: Node) -> Work:
     y, (channels, _, taps) = node.outputs[0], node.inputs[1].shape
     flops = y.size * ((node.input(2) is not ABSENT) + 2 * (node.attrs.get("activation", "none") != "none"))
     return contraction("depthwise", Product(y.size // channels, 1, 1, taps, channels), vector_flops=flops)
+
+
+@rule("GroupedMatMul")
+def grouped_matmul(node: Node) -> Work:
+    """A mixture of experts. Tokens are taken to spread over as many experts as they can, which reads most weights."""
+    (tokens, chosen, columns), depth, experts = node.outputs[0].shape, node.inputs[0].shape[1], node.inputs[1].shape[0]
+    flops = node.outputs[0].size * (node.input(3) is not ABSENT)
+    reads = {1: min(tokens * chosen, experts) * depth * columns}
+    return contraction("matmul", Product(tokens * chosen, columns, depth), vector_flops=flops, reads=reads)
+
+
+@rule("LinearAttention")
+def linear_attention(node: Node) -> Work:
+    """For each token, a head adds key x value to its state and reads it with the query. A delta rule reads it twice."""
+    batch, tokens, _ = node.inputs[0].shape
+    key, width = node.inputs[1].shape[2] // node.attrs["kv_num_heads"], node.outputs[0].shape[2]
+    kind = node.attrs.get("update_rule", "gated_delta")
+    state = key * node.inputs[2].shape[2]
+    update = Product(batch * tokens, node.inputs[2].shape[2], key, batch=1 + ("delta" in kind))
+    flops = batch * tokens * state * ("gated" in kind)
+    return contraction("matmul", update, Product(batch * tokens, width, key), vector_flops=flops)

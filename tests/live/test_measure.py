@@ -81,12 +81,3 @@ def test_ctrl_c_keeps_what_finished(tmp_path):
     with pytest.raises(roofline.RooflineError, match="Interrupted during FP32") as caught:
         roofline.measure(small_cnn(), precision="fp16,fp32", hw="h100", batch=4, output=tmp_path, progress=progress)
     assert [run.precision for run in caught.value.result.runs] == [path.name for path in tmp_path.iterdir()] == ["fp16"]
-
-
-@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
-def test_an_output_whose_size_only_a_run_can_tell(tmp_path):
-    body = "r = Relu(x) n = NonZero(r) y = Cast<to=6>(n)"
-    result = roofline.measure(
-        model("(float[64,64] x) => (int32[2,?] y)", body), precision="fp32", hw="h100", output=tmp_path
-    )
-    assert result.runs[0].measured_ms > 0

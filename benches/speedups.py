@@ -1,0 +1,39 @@
+"""Writes the models whose speed `quantize` is judged by: python -m benches.speedups FOLDER
+
+Each gets random weights and samples, and is quantized for an H100 at a batch of 32 in TensorRT 8's form, once as
+planned and once with every weighted layer quantized. Time each with `roofline measure MODEL --batch 32`.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import roofline
+from benches.engines import SHARED, naive_placement
+from roofline.advice.variants import Variants
+from roofline.graph.inputs import Pins
+from roofline.graph.model import read_model
+from roofline.graph.resolve import resolve
+from roofline.live.feeds import random_feeds
+from roofline.rewrite.precision import rewrite
+from roofline.rewrite.weights import open_model
+from roofline.work.count import count
+
+MODELS = ("resnet50", "mobilenet_v2", "efficientnet_b0", "vit_base_patch16_224", "encoder_base")
+
+
+def main(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in MODELS:
+        source = open_model(SHARED / f"h100/models/{name}.onnx", allow_random=True)
+        source.save(path := folder / f"{name}.onnx")
+        variants = Variants(count(resolve(read_model(path), Pins(batch=32))))
+        rewrite(source, "fp32", naive_placement(variants)).save(folder / f"{name}_everything.onnx")
+        np.savez(samples := folder / f"{name}.npz", **random_feeds(variants.flow))
+        result = roofline.quantize(path, folder / f"{name}_planned.onnx", hw="h100", batch=32, samples=samples, tensorrt=8)
+        print(*result.verdict)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
