@@ -171,3 +171,16 @@ def _published():
 @functools.cache
 def all_engines():
     return [*_h100(), *_a100(), *_published()]
+
+
+def pairs(engines):
+    """Each INT8 engine with the FP16 engine of the same model, batch and TensorRT."""
+
+    def key(engine):
+        stem = engine.name.split("-")[0]
+        for suffix in ("_qdq", "_residual", "_planned", "_everything"):
+            stem = stem.removesuffix(suffix)
+        return stem, engine.name.partition("-b")[2], engine.group.removesuffix(", ours")
+
+    fp16 = {key(engine): engine for engine in engines if engine.precision == "fp16"}
+    return [(fp16[key(engine)], engine) for engine in engines if engine.precision == "int8" and key(engine) in fp16]

@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 import numpy as np
 from scipy.optimize import least_squares
 
-from benches.engines import ROOT, TRANSFORMERS, all_engines
+from benches.engines import ROOT, TRANSFORMERS, all_engines, pairs
 from roofline.roof.constants import Constants
 from roofline.roof.forecast import forecast, total_ms
 from roofline.roof.hardware import load_hardware
@@ -18,7 +18,7 @@ from roofline.roof.hardware import load_hardware
 NAMES = list(asdict(Constants()))
 PULL = 0.12  # doubling a constant costs as much as an engine that is 8% off
 # Every other constant is a share of a sustained rate, which a short burst can pass by a little.
-MOST = {"launch_us": 20, "pipeline_us": 20, "tile_depth": 512, "tile_reuse": 256, "l2_speedup": 4, "conv_fp32": 2}
+MOST = {"launch_us": 20, "pipeline_us": 20, "tile_depth": 512, "tile_reuse": 1024, "l2_speedup": 4, "conv_fp32": 2}
 _FIXED_COSTS = ["launch_us", "pipeline_us"]
 TOLD = {
     "t4": [*_FIXED_COSTS, "conv_fp32", "matmul", "matmul_int8", "attention"],
@@ -83,6 +83,7 @@ def _fit_once(engines, start, current):
         if engine.group == "H100, RTX":  # its convolutions, and its activations after a product, are slow on an H100
             timed = [(layer, ms) for layer, ms in timed if layer.family != "conv" and not layer.transcendentals]
         data.append((engine, _weight(engine, engines), predicted, _distinct(timed)))
+    unpaid = [(a, b) for a, b in pairs(engines) if a.latency_ms < 1.05 * b.latency_ms and a.files]
     origin = np.log(list(asdict(start).values()))
     # Whole-model figures at a batch of 1 say little about most constants, so those are held close.
     told = TOLD.get(engines[0].hw.split("-")[0], NAMES)
@@ -92,10 +93,11 @@ def _fit_once(engines, start, current):
         constants = Constants(**dict(zip(NAMES, np.exp(logs).tolist())))
         devices = {e.hw: replace(load_hardware(e.hw), forecast=constants) for e in engines}
         errors = list(pull * (logs - origin))
+        totals = {}
         for engine, weight, predicted, timed in data:
             device = devices[engine.hw]
-            total = sum(forecast(layer, device).ms * len(copies) for layer, copies in predicted)
-            errors.append(weight * math.log(total / engine.latency_ms))
+            total = totals[engine] = sum(forecast(layer, device).ms * len(copies) for layer, copies in predicted)
+            errors.append(weight * (0.5 if timed else 1) * math.log(total / engine.latency_ms))
             errors.append(10 * max(abs(total / engine.latency_ms - 1) - _allowance(engine), 0))
             # A layer counts by its share of its engine's time.
             errors += [
@@ -104,12 +106,13 @@ def _fit_once(engines, start, current):
                 * math.log(forecast(layer, device).ms / np.median(times))
                 for layer, times in timed
             ]
-        return errors
+        # Advice rests on this, so an INT8 engine that did not pay must not be forecast to.
+        return errors + [10 * max(totals[fp16] / totals[int8] - 1.035, 0) for fp16, int8 in unpaid]
 
     upper = np.log([MOST.get(name, 1.2) for name in NAMES])
     first = np.minimum(np.log(list(asdict(current).values())), upper - 0.01)
     found = least_squares(
-        residuals, first, bounds=([0 if n == "l2_speedup" else -10 for n in NAMES], upper), ftol=1e-4, max_nfev=25
+        residuals, first, bounds=([0 if n == "l2_speedup" else -10 for n in NAMES], upper), loss="soft_l1", f_scale=0.05, ftol=1e-4, max_nfev=25
     )
     return Constants(**{name: float(f"{value:.3g}") for name, value in zip(NAMES, np.exp(found.x))})
 

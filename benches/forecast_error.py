@@ -7,7 +7,7 @@ import json
 
 import numpy as np
 
-from benches.engines import ROOT, TRANSFORMERS, all_engines
+from benches.engines import ROOT, TRANSFORMERS, all_engines, pairs
 from benches.fit_forecast import error, fit, training_set
 from roofline.roof.constants import Constants
 from roofline.roof.cost import predicted_run
@@ -27,19 +27,6 @@ def held_out_errors():
 
 def only_direction_counts(engine):
     return engine.family in TRANSFORMERS and engine.precision == "int8"
-
-
-def pairs(engines):
-    """Each INT8 engine with the FP16 engine of the same model, batch and TensorRT."""
-
-    def key(engine):
-        stem = engine.name.split("-")[0]
-        for suffix in ("_qdq", "_residual", "_planned", "_everything"):
-            stem = stem.removesuffix(suffix)
-        return stem, engine.name.split("-")[-1], engine.group.removesuffix(", ours")
-
-    fp16 = {key(engine): engine for engine in engines if engine.precision == "fp16"}
-    return [(fp16[key(engine)], engine) for engine in engines if engine.precision == "int8" and key(engine) in fp16]
 
 
 def summary(label, errors):

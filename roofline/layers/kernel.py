@@ -12,7 +12,9 @@ from roofline.work.rules import Product, data_inputs
 CONVOLUTIONS = ("conv", "depthwise")
 CONTRACTIONS = ("attention", "recurrent", *CONVOLUTIONS, "matmul")
 _WRITE_IN_PLACE = (*CONVOLUTIONS, "pointwise", "pool")
-_TRANSCENDENTAL = frozenset({"Exp", "Erf", "Sigmoid", "Tanh", "Gelu", "Swish", "Mish", "Softplus", "Elu", "Selu"})
+# In units of one exponential. An erf is a polynomial as well.
+_TRANSCENDENTALS = dict.fromkeys(("Exp", "Sigmoid", "Tanh", "Swish", "Elu", "Selu"), 1)
+_TRANSCENDENTALS |= dict.fromkeys(("Erf", "Gelu", "Mish", "Softplus"), 2)
 # A kernel takes the family of whichever of its nodes comes first here.
 _RANK = {
     family: rank
@@ -102,7 +104,7 @@ def describe(flow: Flow, nodes: Sequence[Node], *, in_place: bool = True) -> Ker
         family=family,
         macs=sum(work.macs for work in works),
         vector_flops=sum(work.vector_flops for work in works),
-        transcendentals=sum(node.outputs[0].size for node in computing if node.op in _TRANSCENDENTAL),
+        transcendentals=sum(node.outputs[0].size * _TRANSCENDENTALS.get(node.op, 0) for node in computing),
         products=tuple(products),
         inputs=tuple(access for access in reads.values() if not access.tensor.constant),
         weights=tuple(access for access in reads.values() if access.tensor.constant),

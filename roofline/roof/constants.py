@@ -29,7 +29,7 @@ class Constants:
     epilogue: float = 0.03  # an exp or erf after a product, counted as one FLOP
 
     tile_depth: float = 64.0  # setting up and writing out a tile costs as much as this many steps along K
-    tile_reuse: float = 32.0  # a square tile this wide spends as long loading as multiplying
+    tile_reuse: float = 128.0  # a square tile this wide spends as long loading as multiplying
 
     # Shares of the sustained bandwidth.
     streaming: float = 0.85  # pointwise, norm and copy kernels

@@ -22,8 +22,8 @@ ALIGNMENT = {"fp32": 4, "fp16": 8, "bf16": 8, "fp8": 16, "int8": 32}
 STEM_CHANNELS = 4
 _STEM_TAPS = 49  # few-channel kernels exist up to 7x7; a patch embedding gets the general one
 _GROUP_BLOCK = 32  # narrow groups are packed into blocks this wide, zeros and all
-_TILES = ((256, 128), (128, 128), (128, 64), (64, 64), (128, 32), (64, 32), (128, 16))
-_SPLITS = (1, 2, 4, 8)  # of K, to give a small product more tiles
+_TILES = ((256, 128), (128, 192), (128, 128), (128, 64), (64, 64), (128, 32), (64, 32), (128, 16))
+_SPLITS = (1, 2, 4)  # of K, to give a small product more tiles
 # Of the data sheet, where a device has no measured figure: typical of those that have one.
 _SUSTAINED_MATRIX, _SUSTAINED_BANDWIDTH = 0.8, 0.88
 
@@ -126,7 +126,7 @@ def _product_us(product: Product, kind: str, precision: str, hardware: Hardware)
 
 def _loading(rows: int, columns: int, constants: Constants) -> float:
     """A small tile loads more operands for each product that it makes."""
-    return 1 + constants.tile_reuse * (1 / rows + 1 / columns) / 2
+    return math.hypot(1, constants.tile_reuse * (1 / rows + 1 / columns) / 2)
 
 
 def _memory_us(layer: Layer, hardware: Hardware) -> float:

@@ -20,7 +20,7 @@ _PACKAGE = Path(__file__).parent.parent
 # Inside the package in a wheel, beside it in a checkout.
 FOLDER = next(folder for folder in (_PACKAGE / "hardware", _PACKAGE.parent / "hardware") if folder.is_dir())
 PEAKS = ("fp32", "fp16_cuda", "tf32", "fp16", "bf16", "fp8", "int8", "fp4")
-_UNVALIDATED = "Not validated: the forecast uses default constants."
+_UNVALIDATED = "The forecast is not validated on this device."
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
