@@ -60,7 +60,8 @@ def main(folder, only):
         result = json.loads(report.read_text())
         speed = result["fp16_forecast_ms"] / result["forecast_ms"]
         print(
-            f"{name} for {hw}: {len(result['int8_layers'])} INT8 layers, forecast {speed:.2f}x, {seconds:.0f} s, {mib:.0f} MiB"
+            f"{name} for {hw}: {len(result['int8_layers'])} INT8 layers, "
+            f"forecast {speed:.2f}x, {seconds:.0f} s, {mib:.0f} MiB"
         )
         print(f"  {result['accuracy']}\n  {result['tradeoffs']}")
 

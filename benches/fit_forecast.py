@@ -44,7 +44,7 @@ def _weight(engine, engines):
 
 
 def _allowance(engine):
-    """The published ResNet-50 rows include host time and trtexec's do not. Neither may pull the fit far off the other."""
+    """The published ResNet-50 rows include host time and trtexec's do not. The fit must stay near both."""
     if engine.group == "A100, trtexec":
         return 0.135
     return 0.235 if engine.name.startswith("resnet50") and "published" in engine.group else math.inf
@@ -112,7 +112,13 @@ def _fit_once(engines, start, current):
     upper = np.log([MOST.get(name, 1.2) for name in NAMES])
     first = np.minimum(np.log(list(asdict(current).values())), upper - 0.01)
     found = least_squares(
-        residuals, first, bounds=([0 if n == "l2_speedup" else -10 for n in NAMES], upper), loss="soft_l1", f_scale=0.05, ftol=1e-4, max_nfev=25
+        residuals,
+        first,
+        bounds=([0 if n == "l2_speedup" else -10 for n in NAMES], upper),
+        loss="soft_l1",
+        f_scale=0.05,
+        ftol=1e-4,
+        max_nfev=25,
     )
     return Constants(**{name: float(f"{value:.3g}") for name, value in zip(NAMES, np.exp(found.x))})
 

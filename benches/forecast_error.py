@@ -43,12 +43,18 @@ def main():
         hardware = load_hardware(engine.hw)
         textbook[engine] = predicted_run("", engine.layers(hardware), hardware).roofline_ms / engine.latency_ms - 1
         forecast = engine.latency_ms * (1 + shipped[engine])
-        print(f"| {engine.name} | {engine.latency_ms:.3f} | {forecast:.3f} | {shipped[engine]:+.0%} | {left_out:+.0%} |")
+        print(
+            f"| {engine.name} | {engine.latency_ms:.3f} | {forecast:.3f} | {shipped[engine]:+.0%} | {left_out:+.0%} |"
+        )
 
     print("\n| Engines | Count | Mean error | Range |\n|---|--:|--:|--:|")
     for group in dict.fromkeys(engine.group for engine in held_out):
         counted = [engine for engine in held_out if engine.group == group and not only_direction_counts(engine)]
-        for label, errors in (("family left out", held_out), ("shipped constants", shipped), ("textbook roofline", textbook)):
+        for label, errors in (
+            ("family left out", held_out),
+            ("shipped constants", shipped),
+            ("textbook roofline", textbook),
+        ):
             summary(f"{group}, {label}", [errors[engine] for engine in counted])
     others = [engine for engine in engines if engine not in held_out]
     for group, family in dict.fromkeys((e.group, "" if e.hw == "h100" else e.family) for e in others):
@@ -59,12 +65,19 @@ def main():
         wrong = [
             b.name
             for a, b in judged
-            if (a.latency_ms / b.latency_ms >= 1.05) != (a.latency_ms * (1 + errors[a]) / b.latency_ms / (1 + errors[b]) >= 1.05)
+            if (a.latency_ms / b.latency_ms >= 1.05)
+            != (a.latency_ms * (1 + errors[a]) / b.latency_ms / (1 + errors[b]) >= 1.05)
         ]
         print(f"\nIs INT8 5% faster? With {label}: {len(judged) - len(wrong)} of {len(judged)} right. Wrong: {wrong}")
 
     points = [
-        {"name": e.name, "precision": e.precision, "measured_ms": e.latency_ms, "error": round(off, 4), "textbook": round(textbook[e], 4)}
+        {
+            "name": e.name,
+            "precision": e.precision,
+            "measured_ms": e.latency_ms,
+            "error": round(off, 4),
+            "textbook": round(textbook[e], 4),
+        }
         for e, off in held_out.items()
     ]
     (ROOT / "benches/recorded/forecast_error.json").write_text(json.dumps(points, indent=1) + "\n")

@@ -6,7 +6,7 @@ import time
 
 
 def run_process(command):
-    """Its seconds, and its peak resident memory in MiB. Needs GNU time, as a forked Python would inherit our own peak."""
+    """Its seconds and peak MiB, by GNU time: a child of this Python would report our own peak."""
     with tempfile.NamedTemporaryFile("r") as memory:
         started = time.perf_counter()
         subprocess.run(

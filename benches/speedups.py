@@ -31,7 +31,9 @@ def main(folder):
         variants = Variants(count(resolve(read_model(path), Pins(batch=32))))
         rewrite(source, "fp32", naive_placement(variants)).save(folder / f"{name}_everything.onnx")
         np.savez(samples := folder / f"{name}.npz", **random_feeds(variants.flow))
-        result = roofline.quantize(path, folder / f"{name}_planned.onnx", hw="h100", batch=32, samples=samples, tensorrt=8)
+        result = roofline.quantize(
+            path, folder / f"{name}_planned.onnx", hw="h100", batch=32, samples=samples, tensorrt=8
+        )
         print(*result.verdict)
 
 

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that each command pays only for its own imports.
 _HOMES = {
-    "analyze": "analysis.analyze", "measure": "live.measure", "probe": "live.probe", "quantize": "quantization.quantize",
+    "analyze": "analysis.analyze", "measure": "live.measure", "probe": "live.probe",
+    "quantize": "quantization.quantize",
     "sweep": "planning.sweep", "size": "planning.size", "diff": "planning.diff", "write_report": "report.output",
     "load": "result", "Result": "result", "load_hardware": "roof.hardware", "ShapeRange": "graph.ranges",
     "register": "work.rules", "Work": "work.rules", "RooflineError": "errors",

@@ -78,7 +78,10 @@ def _limit(run: Run) -> str:
         return f"Launch cost limits this model: {time}, {launch:.0%} of it in kernels too small to fill the GPU."
     bound, share = max((("bandwidth", run.share("bandwidth")), ("compute", run.share("compute"))), key=lambda x: x[1])
     name = "Memory bandwidth" if bound == "bandwidth" else "Compute"
-    return f"{name} limits this model{'' if share > 0.6 else ', narrowly'}: {time}, {share:.0%} of it in {bound}-bound layers."
+    return (
+        f"{name} limits this model{'' if share > 0.6 else ', narrowly'}: "
+        f"{time}, {share:.0%} of it in {bound}-bound layers."
+    )
 
 
 def _choose(context: Context, base: Run) -> tuple[str, str]:

@@ -24,27 +24,8 @@ _FP8_TAPS = 32  # TensorRT has no FP8 kernel for a larger window
 INT4_BLOCK = 64
 _WITH_WEIGHTS = ("Conv", "MatMul", "Gemm")  # with Q/DQ on a ConvTranspose, TensorRT 8 may fail to build
 _WITHOUT_WEIGHTS = frozenset(
-    [
-        "MaxPool",
-        "AveragePool",
-        "GlobalAveragePool",
-        "GlobalMaxPool",
-        "ReduceMean",
-        "Concat",
-        "Resize",
-        "Split",
-        "Slice",
-        "Add",
-        "Mul",
-        "Relu",
-        "LeakyRelu",
-        "Clip",
-        "Sigmoid",
-        "Tanh",
-        "HardSigmoid",
-        "HardSwish",
-        "BatchNormalization",
-    ]
+    "MaxPool AveragePool GlobalAveragePool GlobalMaxPool ReduceMean Concat Resize Split Slice Add Mul Relu "
+    "LeakyRelu Clip Sigmoid Tanh HardSigmoid HardSwish BatchNormalization".split()
 )
 
 

@@ -110,7 +110,8 @@ def other_formats(context: Context, best_ms: float) -> Iterator[Finding]:
             yield Finding(
                 topic="precision",
                 action="Try FP8" if precision == "fp8" else "Try weight-only INT4",
-                reason=f"{why}: {duration(time)} by a forecast that is not validated for it. See --precision {precision}.",
+                reason=f"{why}: {duration(time)} by a forecast that is not validated for it. "
+                f"See --precision {precision}.",
                 saving_ms=best_ms - time,
                 ceiling=True,
                 precision=precision,

@@ -91,7 +91,8 @@ def review_pairs(context: Context) -> Iterator[Finding]:
         yield Finding(
             topic="qdq",
             action=f"Add the missing Q/DQ pair on {label([tensor.name for tensor in tensors])}",
-            reason=f"Without it, {readers[0]} reads {scaled(tensors[0].size)} values as {context.floats.upper()}, which "
+            reason=f"Without it, {readers[0]} reads {scaled(tensors[0].size)} "
+            f"values as {context.floats.upper()}, which "
             f"costs {duration(cost)} once the other pairs are in place.",
             saving_ms=cost,
             layers=writers + readers,

@@ -28,7 +28,8 @@ def by_bound(run: Run, hardware: Hardware) -> Iterator[Finding]:
             topic="launch",
             action="Run it in a CUDA graph, and with a larger batch if you can",
             reason=f"{counted(len(launched), 'kernel')} ({time / total:.0%} of the time) spend longer starting than "
-            "working, so INT8 gains them nothing. The forecast assumes a CUDA graph; this is the cost of going without.",
+            "working, so INT8 gains them nothing. The forecast assumes a CUDA graph; "
+            "this is the cost of going without.",
             saving_ms=len(layers) * _STREAM_LAUNCH_MS,
             ceiling=True,
             layers=_names(launched),
@@ -39,7 +40,8 @@ def by_bound(run: Run, hardware: Hardware) -> Iterator[Finding]:
         yield Finding(
             topic="batch",
             action="Use a larger batch, to reuse the weights",
-            reason=f"Most of the traffic of {subject(streaming)} is {scaled(sum(x.weight_bytes for x in streaming), 'B')}"
+            reason=f"Most of the traffic of {subject(streaming)} "
+            f"is {scaled(sum(x.weight_bytes for x in streaming), 'B')}"
             " of weights, read once whatever the batch. Twice the batch halves that for each sample.",
             saving_ms=weights_ms / 2,
             ceiling=True,
@@ -83,7 +85,8 @@ def alignment(layers: list[Layer], hardware: Hardware, total_ms: float) -> Itera
             yield Finding(
                 topic="alignment",
                 action=f"Use {choices} channels, not {size}, in {label(names)}",
-                reason=f"{group[0].precision.upper()} tensor cores take multiples of {multiple}, so {size} is padded to "
+                reason=f"{group[0].precision.upper()} tensor cores take multiples of {multiple}, "
+                f"so {size} is padded to "
                 f"{up} and {1 - size / up:.0%} of the work is on zeros.",
                 saving_ms=waste,
                 ceiling=True,

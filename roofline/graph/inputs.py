@@ -30,33 +30,11 @@ SHAPE_OPERANDS = {
     "Reshape": (1,), "Expand": (1,), "Tile": (1,), "ConstantOfShape": (0,), "Range": (0, 1, 2), "TopK": (1,),
     "Resize": (1, 2, 3), "Upsample": (1,), "Slice": (1, 2, 3, 4), "Pad": (1, 3), "Split": (1,), "OneHot": (1,),
     "Squeeze": (1,), "Unsqueeze": (1,), "Loop": (0,), "If": (0,),
-    **{f"Reduce{kind}": (1,) for kind in ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]},
+    **{f"Reduce{kind}": (1,) for kind in "Sum Mean Max Min Prod L1 L2 SumSquare LogSum LogSumExp".split()},
 }  # fmt: skip
 _SHAPE_ARITHMETIC = frozenset(
-    [
-        "Cast",
-        "Concat",
-        "Gather",
-        "Slice",
-        "Split",
-        "Squeeze",
-        "Unsqueeze",
-        "Reshape",
-        "Identity",
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Mod",
-        "Neg",
-        "Min",
-        "Max",
-        "Floor",
-        "Ceil",
-        "Where",
-        "Equal",
-        "Not",
-    ]
+    "Cast Concat Gather Slice Split Squeeze Unsqueeze Reshape Identity Add Sub Mul Div Mod Neg Min Max Floor "
+    "Ceil Where Equal Not".split()
 )
 
 Declared = tuple[int | str, ...]  # a dynamic dimension is its name, or ""

@@ -164,6 +164,6 @@ def _refuse_fixed_batch(model: Model, body: Body, batch: int | None) -> None:
     declared = [declared_shape(value) or () for value in model.block.proto.output]
     lost = [t for t, shape in zip(body.outputs, declared) if t.size >= 0 and t.shape[:1] == (1,) and len(shape) != 1]
     for node in body.nodes if lost else ():
-        if node.op == "Reshape" and not node.inputs[0].constant and node.outputs[0].shape[:1] == (1,):
-            if node.inputs[0].shape[:1] == (batch,):
-                raise RooflineError(f"Node {node.name!r} (Reshape) cannot take a batch of {batch}. {_FIXED_BATCH}")
+        reshapes = node.op == "Reshape" and not node.inputs[0].constant
+        if reshapes and (node.inputs[0].shape[:1], node.outputs[0].shape[:1]) == ((batch,), (1,)):
+            raise RooflineError(f"Node {node.name!r} (Reshape) cannot take a batch of {batch}. {_FIXED_BATCH}")

@@ -31,7 +31,7 @@ def fuse(flow: Flow, placement: Placement = UNQUANTIZED, *, attention: bool = Tr
     depth: dict[Node | None, int] = {None: 0}
     for node in flow.nodes:
         depth[node] = 1 + max((depth[flow.producer.get(source)] for source in flow.sources(node)), default=0)
-    for node in sorted(reversed(flow.nodes), key=depth.__getitem__, reverse=True):
+    for node in sorted(flow.nodes, key=depth.__getitem__)[::-1]:
         if flow.family(node) in (*CONVOLUTIONS, "matmul") and node not in fuser.group:
             fuser.epilogue(node)
     for node in reversed(flow.nodes):

@@ -116,19 +116,7 @@ class TensorRT:
             config.num_compute_capabilities = 1
             config.set_compute_capability(getattr(trt.ComputeCapability, options.target), 0)
         if not self.typed:
-            # As from TensorRT 10 on: no cuBLAS or cuDNN.
-            config.set_tactic_sources(
-                config.get_tactic_sources()
-                & ~sum(1 << int(getattr(trt.TacticSource, s)) for s in ("CUBLAS", "CUBLAS_LT", "CUDNN"))
-            )
-            for flag in options.flags:
-                if not hasattr(trt.BuilderFlag, flag) or flag == "FP8":
-                    raise RooflineError(f"TensorRT {self.version} has no {flag}. It needs TensorRT 10.")
-                config.set_flag(getattr(trt.BuilderFlag, flag))
-            for layer in network:
-                if layer.name in options.fp32_layers and layer.get_output(0).dtype == trt.float32:
-                    config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
-                    layer.precision = trt.float32
+            self._weak_typing(config, network, options)
         inputs = [network.get_input(index) for index in range(network.num_inputs)]
         for ranges in options.profiles:
             profile = builder.create_optimization_profile()
@@ -139,6 +127,22 @@ class TensorRT:
                     )
             config.add_optimization_profile(profile)
         return config
+
+    def _weak_typing(self, config: Any, network: Any, options: BuildOptions) -> None:
+        trt = self.trt
+        # As from TensorRT 10 on, no cuBLAS or cuDNN. But old plugins, such as InstanceNormalization, need them.
+        if not any(layer.type == trt.LayerType.PLUGIN_V2 for layer in network):
+            external = sum(1 << int(getattr(trt.TacticSource, name)) for name in ("CUBLAS", "CUBLAS_LT", "CUDNN"))
+            config.set_tactic_sources(config.get_tactic_sources() & ~external)
+        for flag in options.flags:
+            if flag not in ("FP16", "INT8"):
+                raise RooflineError(f"TensorRT {self.version} has no {flag}. It needs TensorRT 10.")
+            config.set_flag(getattr(trt.BuilderFlag, flag))
+        for layer in network:
+            if layer.name in options.fp32_layers and layer.get_output(0).dtype == trt.float32:
+                config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+                layer.precision = trt.float32
+                layer.set_output_type(0, trt.float32)
 
     def _progress_monitor(self, progress: Progress, interrupted: threading.Event) -> Any:
         steps: dict[str, int] = {}

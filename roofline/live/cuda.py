@@ -1,6 +1,7 @@
 """The little of CUDA's driver API that timing needs."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any
@@ -100,7 +101,7 @@ class Gpu:
                     launch()
                     self.call("cuEventRecord", event, self.stream)
                 self.synchronize()
-                times += [self.call("cuEventElapsedTime", a, b) for a, b in zip(events, events[1:])]
+                times += [self.call("cuEventElapsedTime", a, b) for a, b in itertools.pairwise(events)]
         finally:
             for event in events:
                 self.driver.cuEventDestroy(event)

@@ -124,6 +124,7 @@ def buildable(source: Editable, variant: Variant, variants: Variants, *, typed: 
     flags = {name.upper() for name in types - {"fp32"}} | (
         {placement.precision.upper()} if placement.quantizes else set()
     )
+    flags |= {"INT4"} & {dtype.upper() for dtype in placement.weights.values()}
     options = BuildOptions(flags=flags, fp32_layers=placement.fp32)
     if floats is None:
         return source, options

@@ -26,7 +26,8 @@ def diff(before: Result | PathLike, after: Result | PathLike, *, precision: str 
     if changes and changes[0].delta_ms:
         top = changes[0]
         verdict.append(
-            f"The largest change, {'+' * (top.delta_ms > 0)}{duration(top.delta_ms)}, is in {(top.after or top.before)[0]}."
+            f"The largest change, {'+' * (top.delta_ms > 0)}{duration(top.delta_ms)}, "
+            f"is in {(top.after or top.before)[0]}."
         )
     return Diff(
         verdict=tuple(verdict),

@@ -201,7 +201,8 @@ def _verdict(sizing: Sizing) -> Iterator[str]:
     )
     if sizing.attention_ops_per_frame and sizing.rule_of_thumb_tops:
         yield (
-            f"The rule of thumb, {sizing.ops_per_token:,} operations a token, gives {figure(sizing.rule_of_thumb_tops)} "
+            f"The rule of thumb, {sizing.ops_per_token:,} operations a token, "
+            f"gives {figure(sizing.rule_of_thumb_tops)} "
             f"TOPS. Attention is the other {sizing.attention_ops_per_frame / sizing.ops_per_frame:.0%}."
         )
     enough = [fit for fit in sizing.devices if max(fit.devices, fit.forecast_devices or 1) == 1]

@@ -181,4 +181,7 @@ def _where_int8_pays(points: list[SweepPoint]) -> str:
     paying = [label for label, gain in gains.items() if gain >= WORTHWHILE]
     if not paying:
         return " INT8 pays at none of these shapes." * bool(gains)
-    return f" INT8 {'pays throughout, from' if len(paying) == len(gains) else 'starts to pay at'} {paying[0]} ({gains[paying[0]]:.2f}x)."
+    return (
+        f" INT8 {'pays throughout, from' if len(paying) == len(gains) else 'starts to pay at'} "
+        f"{paying[0]} ({gains[paying[0]]:.2f}x)."
+    )

@@ -231,7 +231,10 @@ def _priced(variants: Variants, hardware: Hardware | None, reason: str, nodes: l
 
 
 def _first_within(
-    plans: Iterable[tuple[Sequence[str], Placement]], build: Callable[[Placement], Editable], checker: Checker | None, tolerance: float
+    plans: Iterable[tuple[Sequence[str], Placement]],
+    build: Callable[[Placement], Editable],
+    checker: Checker | None,
+    tolerance: float,
 ) -> tuple[Sequence[str], Placement, Editable, Accuracy | None]:
     """The last word is that of the very graph that will be written."""
     lost = 0.0
@@ -242,7 +245,8 @@ def _first_within(
             return held, placement, model, accuracy
         lost = accuracy.loss
     raise RooflineError(
-        f"The tolerance of {tolerance:.2%} cannot be met: with all layers that may move back in FP16, the loss is still "
+        f"The tolerance of {tolerance:.2%} cannot be met: with all layers that may move back in FP16, "
+        "the loss is still "
         f"{lost:.3%}. No model was written. Raise --tolerance, or keep more nodes in FP32 with --pin."
     )
 
@@ -267,4 +271,7 @@ def _verdict(
     if accuracy is None:
         yield "Its accuracy was not checked, and it is guarded only against what its structure shows. Give --samples."
     else:
-        yield f"It loses {max(accuracy.loss, 0):.2%} against FP32, on {counted(accuracy.samples, 'sample')} that calibration did not see."
+        yield (
+            f"It loses {max(accuracy.loss, 0):.2%} against FP32, "
+            f"on {counted(accuracy.samples, 'sample')} that calibration did not see."
+        )

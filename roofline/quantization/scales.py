@@ -10,7 +10,7 @@ _KEEP_VALUES = ("Concat", "MaxPool", "GlobalMaxPool", "Split", "Slice", "Pad", "
 
 
 def shared_limits(flow: Flow, placement: Placement, limits: Mapping[str, float]) -> dict[str, float]:
-    """For each quantized input: the widest limit among the quantized tensors that its values are only moved to or from."""
+    """For each quantized input: the widest limit among those that its values are only moved to or from."""
     inputs = [t for n in flow.nodes for i, t in enumerate(n.inputs) if (n.name, i) in placement.activations]
     groups: dict[Tensor, set[Tensor]] = {flow.root(tensor): {flow.root(tensor)} for tensor in inputs}
     for node in flow.nodes:

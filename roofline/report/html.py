@@ -13,10 +13,10 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
-from roofline import __version__, units
 from roofline.report.chart import BOUND_COLOURS, PALETTE, roofline_charts
 from roofline.report.document import Document
 from roofline.result import LayerResult, Result, Run
+from roofline.units import counted, dims, duration, figure, scaled
 
 _ROWS = 8  # of a breakdown
 
@@ -49,7 +49,8 @@ def render_document(document: Document) -> str:
 def render_inline(result: Result) -> str:
     """For Jupyter. A frame keeps the report's styles and scripts apart from the notebook's."""
     page = html.escape(render(result))
-    return f'<iframe title="roofline report" sandbox="allow-scripts" srcdoc="{page}" style="width:100%;height:900px;border:0"></iframe>'
+    style = "width:100%;height:900px;border:0"
+    return f'<iframe title="roofline report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
 
 def _page(template: str, *, data: dict[str, Any], **values: Any) -> str:
@@ -65,9 +66,8 @@ def _page(template: str, *, data: dict[str, Any], **values: Any) -> str:
 def _environment() -> jinja2.Environment:
     loader = jinja2.PackageLoader("roofline.report")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {name: getattr(units, name) for name in ("duration", "figure", "scaled", "dims", "counted")}
+    environment.filters |= {function.__name__: function for function in (counted, dims, duration, figure, scaled)}
     environment.filters["percent"] = "{:.0%}".format
-    environment.globals["version"] = __version__
     return environment
 
 
@@ -111,15 +111,11 @@ def _shares(run: Run, key: Callable[[LayerResult], str]) -> list[_Share]:
             (f"{len(ranked) - _ROWS:,} others", [layer for _, group in ranked[_ROWS:] for layer in group])
         ]
     total = _ms(run.kernels()) or 1
-    return [
-        _Share(
-            label,
-            len(group),
-            *(_ms(x for x in group if x.bound == b) / total for b in ("compute", "bandwidth")),
-            _ms(group),
-        )
-        for label, group in ranked
-    ]
+
+    def share(group: list[LayerResult], bound: str) -> float:
+        return _ms(layer for layer in group if layer.bound == bound) / total
+
+    return [_Share(label, len(g), share(g, "compute"), share(g, "bandwidth"), _ms(g)) for label, g in ranked]
 
 
 def _ms(layers: Iterable[LayerResult]) -> float:

@@ -119,9 +119,15 @@ def _paths(sweep: Sweep, device: str) -> LineChart:
 def sizing_document(sizing: Sizing) -> Document:
     forecast = any(fit.forecast_fps for fit in sizing.devices)
     rows = [
-        [fit.name, figure(fit.dense_tops), figure(fit.advertised_tops) if fit.advertised_tops else "-"]
-        + [figure(fit.fps), *[figure(fit.forecast_fps or 0)] * forecast, fit.limit]
-        + [f"{max(fit.devices, fit.forecast_devices or 1):,}"]
+        [
+            fit.name,
+            figure(fit.dense_tops),
+            figure(fit.advertised_tops) if fit.advertised_tops else "-",
+            figure(fit.fps),
+            *[figure(fit.forecast_fps or 0)] * forecast,
+            fit.limit,
+            f"{max(fit.devices, fit.forecast_devices or 1):,}",
+        ]
         for fit in sorted(sizing.devices, key=lambda fit: fit.dense_tops)
     ]
     columns = ["Device", ">Dense", ">Advertised", ">Ceiling", *[">Forecast"] * forecast, "Limit", ">Needed"]

@@ -16,25 +16,8 @@ _FP32, _FP16 = TensorProto.FLOAT, TensorProto.FLOAT16
 _SPELLED: dict[int, str] = {_FP32: "tensor(float)", _FP16: "tensor(float16)", TensorProto.BFLOAT16: "tensor(bfloat16)"}
 # These keep the types that they have: an attribute, a subgraph or a sequence fixes them.
 _FIXED = frozenset(
-    [
-        "If",
-        "Loop",
-        "Scan",
-        "Constant",
-        "ConstantOfShape",
-        "RandomNormal",
-        "RandomUniform",
-        "RandomNormalLike",
-        "RandomUniformLike",
-        "EyeLike",
-        "Bernoulli",
-        "SequenceConstruct",
-        "SequenceInsert",
-        "SequenceAt",
-        "SplitToSequence",
-        "ConcatFromSequence",
-        "BitCast",
-    ]
+    "If Loop Scan Constant ConstantOfShape RandomNormal RandomUniform RandomNormalLike RandomUniformLike "
+    "EyeLike Bernoulli SequenceConstruct SequenceInsert SequenceAt SplitToSequence ConcatFromSequence BitCast".split()
 )
 _WEIGHT_STEPS = ("QuantizeLinear", "DequantizeLinear")
 
@@ -78,8 +61,8 @@ def tensor_types(model: Editable) -> dict[str, int]:
 def mask_constants(model: Editable) -> set[str]:
     """The constants that stand for minus infinity."""
     values = {name: value for name, value in model.constants().items() if value.dtype == np.float32}
-    for node in walk(model.proto.graph.node):
-        values |= {node.output[0]: numpy_helper.to_array(a.t) for a in node.attribute if a.t.data_type == _FP32}
+    attributes = ((node, item) for node in walk(model.proto.graph.node) for item in node.attribute)
+    values |= {node.output[0]: numpy_helper.to_array(item.t) for node, item in attributes if item.t.data_type == _FP32}
     return {name for name, value in values.items() if value.size and value.min() < -FP16_MAX}
 
 

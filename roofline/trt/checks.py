@@ -53,7 +53,8 @@ def checked_matches(rows: list[Row], flow: Flow) -> list[Match]:
     missing = missing_share(matches, flow)
     if missing > _MOST_MISSING + 2 * share:
         raise RooflineError(
-            f"The profile is not of {name}, or is cut short: {missing:.0%} of the model's MACs are in none of its layers."
+            f"The profile is not of {name}, or is cut short: {missing:.0%} of the model's MACs "
+            "are in none of its layers."
         )
     for match in matches:
         _refuse_other_shape(match, flow)

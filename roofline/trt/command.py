@@ -51,10 +51,8 @@ def trtexec(
     elif precision != "fp32":
         words += dict.fromkeys(["--bf16" if precision == "bf16" else "--fp16", f"--{precision}"])
     if fp32_layers:
-        words += [
-            "--precisionConstraints=obey",
-            "--layerPrecisions=" + ",".join(f"{name}:fp32" for name in fp32_layers),
-        ]
+        listed = ",".join(f"{name}:fp32" for name in fp32_layers)
+        words += ["--precisionConstraints=obey", f"--layerPrecisions={listed}", f"--layerOutputTypes={listed}"]
     if version < 11:  # from 11 on these are the defaults
         words += ["--useCudaGraph", "--noDataTransfers", "--useSpinWait", *["--separateProfileRun"] * profile]
     if not profile:

@@ -86,7 +86,7 @@ def _expand(path: Path) -> list[Path]:
 
 
 def _read(path: Path) -> Recording:
-    text = read_text(path, limit_mib=_LIMIT_MIB)
+    text = read_text(path, limit_mib=_LIMIT_MIB).replace("\xa0", " ")  # as pasted from a web page
     try:
         found = _from_json(text) if re.match(r'\s*(\{\s*"|\[\s*[{\]])', text) else parse_log(text)
     except json.JSONDecodeError as error:
@@ -96,7 +96,7 @@ def _read(path: Path) -> Recording:
     except ValueError as error:
         raise RooflineError(f"Cannot use {path}: {error}.") from error
     if not (found.timed or found.described or found.latency_ms):
-        raise RooflineError(f"{path} has no layer times, layer list or latency that trtexec would write.")
+        raise RooflineError(f"{path} has no layer times: it is neither plain JSON from trtexec nor one of its logs.")
     for time in (found.latency_ms, *(row.ms for row in found.timed)):
         if time is not None and not (math.isfinite(time) and time >= 0):
             raise RooflineError(f"{path} has a time of {time} ms. Profile the engine again.")

@@ -1,4 +1,4 @@
-"""Turns a matched row into a layer: the work from its nodes, the types and bytes from the engine where it tells them."""
+"""A matched row as a layer: the work from its nodes, the types and bytes from the engine where it tells them."""
 
 import math
 import re

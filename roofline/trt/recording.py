@@ -9,10 +9,8 @@ from typing import Any
 from roofline.graph.ir import Shape
 from roofline.result import RangeTiming
 
-_DTYPES = {
-    "bf16": "bf16", "bfloat": "bf16", "fp16": "fp16", "half": "fp16", "fp8": "fp8", "fp4": "float4e2m1", "fp32": "fp32",
-    "float": "fp32", "uint8": "uint8", "int8": "int8", "int4": "int4", "int32": "int32", "int64": "int64", "bool": "bool",
-}  # fmt: skip
+_DTYPES = {"bfloat": "bf16", "half": "fp16", "float": "fp32", "fp4": "float4e2m1"}
+_DTYPES |= {name: name for name in "bf16 fp16 fp8 fp32 uint8 int8 int4 int32 int64 bool".split()}
 _DTYPE = re.compile("|".join(_DTYPES))
 
 

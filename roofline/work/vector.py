@@ -12,7 +12,8 @@ SOFTMAX_FLOPS = 5  # max, subtract, exp, sum, divide
 _POINTWISE = {
     0: "Cast CastLike BitCast Pack Unpack",
     1: "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh "
-    "Div Equal Erf Exp Expm1 Floor Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Log Log1p Mod Mul Neg Not Or Pow Reciprocal "
+    "Div Equal Erf Exp Expm1 Floor Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Log Log1p Mod Mul "
+    "Neg Not Or Pow Reciprocal "
     "Relu Round Sigmoid Sign Sin Sinh Sqrt Sub Tan Tanh ThresholdedRelu Where Xor",
     2: "BatchNormalization Clip LeakyRelu PRelu DequantizePacked Shrink Swish",
     3: "Elu Softplus Softsign SwiGLU",

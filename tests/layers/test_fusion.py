@@ -46,7 +46,10 @@ def test_a_written_out_layer_norm_is_one_layer():
 
 @pytest.mark.parametrize(("head", "precision", "kernels"), [(64, "fp16", 1), (64, "fp32", 3), (20, "fp16", 3)])
 def test_attention_fuses_below_fp32_for_usual_heads(head, precision, kernels):
-    signature = f"(float[2,4,128,{head}] q, float[2,4,{head},128] k, float[2,4,128,{head}] v, float[2,1,1,128] mask) => (float y)"
+    signature = (
+        f"(float[2,4,128,{head}] q, float[2,4,{head},128] k, float[2,4,128,{head}] v, "
+        "float[2,1,1,128] mask) => (float y)"
+    )
     body = "s = MatMul(q, k) t = Mul(s, c) u = Add(t, mask) p = Softmax(u) y = MatMul(p, v)"
     assert len(groups(model(signature, body, c=ONE), precision)) == kernels
 

@@ -58,7 +58,12 @@ def test_the_sensitive_layer_goes_back_to_fp16(tmp_path):
     proto = model("(float[batch,128,24,24] x) => (float[batch,128,16,16] y)", body, v=weights[0], w=weights[1])
     np.save(tmp_path / "x.npy", samples)
     result = roofline.quantize(
-        proto, tmp_path / "out.onnx", samples=tmp_path / "x.npy", method="minmax", exclude_list=tmp_path / "skip", **PLAN
+        proto,
+        tmp_path / "out.onnx",
+        samples=tmp_path / "x.npy",
+        method="minmax",
+        exclude_list=tmp_path / "skip",
+        **PLAN,
     )
     assert next(iter(result.sensitivity)) == "b"
     assert result.int8_layers == ("c", "d", "y")

@@ -29,7 +29,8 @@ GRAPHS = {
     "a branch that reads from outside": """r = Relu(x) s = ReduceSum<keepdims=0>(r) c = Greater(s, one)
         y = If(c) <then_branch = a () => (float[1,2,4,4] p) { p = Mul(r, one) },
                    else_branch = b () => (float[1,2,4,4] q) { q = Neg(r) }>""",
-    "a cast and a filled constant": "i = Cast<to=7>(x) f = Cast<to=1>(i) s = Shape(x) c = ConstantOfShape(s) y = Sum(f, c, x)",
+    "a cast and a filled constant": "i = Cast<to=7>(x) f = Cast<to=1>(i) s = Shape(x) "
+    "c = ConstantOfShape(s) y = Sum(f, c, x)",
     "an input as an output": "y = Identity(x)",
 }
 

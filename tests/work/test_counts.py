@@ -64,8 +64,18 @@ def test_macs(case):
 
 
 MICROSOFT = {
-    "Attention": ("float[2,5,16] x", "y = com.microsoft.Attention<num_heads=2>(x, w, b)", {"w": (16, 48), "b": (48,)}, 10 * 16 * 48 + 2 * 2 * 25 * 16),
-    "MultiHeadAttention": ("float[2,5,16] q, float[2,7,16] k", "y = com.microsoft.MultiHeadAttention<num_heads=2>(q, k, k)", {}, 2 * 2 * 35 * 16),
+    "Attention": (
+        "float[2,5,16] x",
+        "y = com.microsoft.Attention<num_heads=2>(x, w, b)",
+        {"w": (16, 48), "b": (48,)},
+        10 * 16 * 48 + 2 * 2 * 25 * 16,
+    ),
+    "MultiHeadAttention": (
+        "float[2,5,16] q, float[2,7,16] k",
+        "y = com.microsoft.MultiHeadAttention<num_heads=2>(q, k, k)",
+        {},
+        2 * 2 * 35 * 16,
+    ),
     "GroupQueryAttention": (
         "float[1,1,64] q, float[1,1,32] k, float[1,2,6,16] past",
         "y, pk, pv = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(q, k, k, past, past, used, total)",
@@ -81,7 +91,7 @@ MICROSOFT = {
     "FusedMatMul": ("float[2,3,4] a, float[2,5,4] b", "y = com.microsoft.FusedMatMul<transB=1>(a, b)", {}, 120),
     "SkipLayerNormalization": ("float[2,3,4] x", "y = com.microsoft.SkipLayerNormalization(x, x, g)", {"g": (4,)}, 0),
     "BiasGelu": ("float[2,3,4] x", "y = com.microsoft.BiasGelu(x, g)", {"g": (4,)}, 0),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", MICROSOFT)
