@@ -22,7 +22,7 @@ MOST = {"launch_us": 20, "pipeline_us": 20, "tile_depth": 512, "tile_reuse": 102
 _FIXED_COSTS = ["launch_us", "pipeline_us"]
 TOLD = {
     "t4": [*_FIXED_COSTS, "conv_fp32", "matmul", "matmul_int8", "attention"],
-    "orin": [*_FIXED_COSTS, "conv", "conv_int8", "conv_fp32", "streaming", "epilogue", "tile_depth"],
+    "orin": [*_FIXED_COSTS, "conv", "conv_int8", "conv_fp32", "epilogue", "tile_depth"],
 }
 DEVICES = {"hopper": ("h100",), "ampere": ("a100",), "turing": ("t4",), "orin": ("orin",)}
 

@@ -68,6 +68,16 @@ class LayerResult:
         return next((ms for ms in (self.measured_ms, self.estimated_ms, self.forecast_ms) if ms is not None), 0.0)
 
     @property
+    def lead(self) -> str:
+        """The node that says most about it, as TensorRT's own names are long or opaque."""
+        products = (node for node, op in zip(self.nodes, self.ops) if op in ("Conv", "ConvTranspose", "MatMul", "Gemm"))
+        return (
+            self.name
+            if self.kind != "kernel" or self.name in self.nodes
+            else next(products, (*self.nodes, self.name)[0])
+        )
+
+    @property
     def weight_bytes(self) -> int:
         return sum(operand.bytes for operand in self.operands if operand.role == "weight")
 
@@ -239,6 +249,8 @@ def load(path: PathLike) -> Result:
 
 def load_as(path: PathLike, kind: Callable[[Collection[str]], type[Saved]]) -> Saved:
     """`kind` tells the type from the file's keys."""
+    if str(path).lower().endswith(".onnx"):
+        raise RooflineError(f"{path} is a model, not a result. Save one with `roofline analyze --json`.")
     try:
         data = msgspec.json.decode(read_text(path, limit_mib=1024), type=dict[str, Any])
         if data.get("schema", SCHEMA) != SCHEMA:

@@ -9,9 +9,12 @@ SQUARES = "a written-out norm squares its input, which overflows FP16 above 256"
 EXP = "Exp overflows FP16 for inputs above 11"
 LONG_SUM = "a sum of over 1,024 values can overflow FP16, or lose its small terms"
 ANGLES = "positions above 2,048 are not exact in FP16, so their sines and cosines go wrong"
+EPSILON = "a constant under 0.00006 guards a division or a logarithm, and FP16 would lose it"
+INDICES = "whole numbers above 2,048 are not exact in FP16, and these become integers again"
 _LONG = 1024
+TINY = 2.0**-14  # the smallest FP16 number with full precision
 _SUMS = ("ReduceSum", "ReduceL1", "ReduceLogSum", "CumSum")
-_NORM_TAIL = ("ReduceMean", "ReduceSum", "Add", "Sqrt", "Reciprocal", "Div", "Pow", "Clip", "Max", "Cast")
+_NORM_TAIL = ("ReduceMean", "ReduceSum", "Add", "Sqrt", "Reciprocal", "Div", "Pow", "Clip", "Max", "Cast", "Expand")
 
 
 def fp16_hazards(flow: Flow) -> dict[str, list[Node]]:
@@ -30,7 +33,26 @@ def fp16_hazards(flow: Flow) -> dict[str, list[Node]]:
             found[LONG_SUM] += _with_followers(flow, node, ("Div",))
         elif node.op in ("Sin", "Cos"):
             found[ANGLES] += _from_integers(flow, node)
-    return {reason: list(dict.fromkeys(nodes)) for reason, nodes in found.items() if nodes}
+        elif node.op == "Cast" and node.outputs[0].dtype.startswith(("int", "uint")):
+            found[INDICES] += _from_integers(flow, node)
+    held = {node for nodes in found.values() for node in nodes}
+    for node in flow.nodes:
+        if node.op in ("Add", "Clip", "Max") and node not in held and _has_epsilon(node):
+            chain = _with_followers(flow, node, (*_NORM_TAIL, "Log"))
+            found[EPSILON] += chain if any(member.op in ("Div", "Log", "Reciprocal", "Pow") for member in chain) else []
+    return {reason: with_views(flow, nodes) for reason, nodes in found.items() if nodes}
+
+
+def with_views(flow: Flow, nodes: list[Node]) -> list[Node]:
+    """The nodes, and the views between them, which would otherwise narrow what they pass on."""
+    members = set(nodes)
+    between = (t for node in nodes for t in node.outputs if not members.isdisjoint(flow.readers[t]))
+    return list(dict.fromkeys([*nodes, *(view for tensor in between for view in flow.views.get(tensor, ()))]))
+
+
+def _has_epsilon(node: Node) -> bool:
+    values = [value.item() for t in node.inputs if t.dtype == "fp32" and t.size == 1 and (value := t.value) is not None]
+    return any(0 < abs(value) < TINY for value in (*values, node.attrs.get("min", 0)))
 
 
 def _squares(node: Node) -> bool:

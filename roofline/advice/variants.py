@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from roofline.advice.hazards import fp16_hazards
-from roofline.advice.plan import Pinned, choose_plan, match_pins
+from roofline.advice.plan import Pinned, candidates, choose_plan, match_pins
 from roofline.errors import RooflineError
 from roofline.layers.flow import Flow
 from roofline.layers.fusion import fuse
@@ -87,6 +87,12 @@ class Variants:
             placement = choose_plan(engine, hardware, precision, self.pinned)
             self._plans[precision, hardware] = Variant(precision, engine, placement, planned=True)
         return self._plans[precision, hardware]
+
+    def why_unquantized(self, variant: Variant) -> str:
+        name, rest = variant.precision.upper(), str(variant.engine.floats).upper()
+        if self.pinned.quantized or variant.precision == "int4" or not candidates(variant.engine, variant.precision):
+            return f"The plan has no {name} form of these layers, so they stay in {rest}."
+        return f"{name} would not pay, so every layer stays in {rest}. To force it: --pin '*=int8'."
 
     def engine(self, floats: str | None, placement: Placement) -> Engine:
         attention = floats != "fp32" if floats else bool(self.own_floats - {"fp32"})

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from roofline.advice.advise import advise
-from roofline.advice.variants import PRECISIONS, Variants, parse_precisions, rest_precision
+from roofline.advice.variants import PRECISIONS, Variants, parse_precisions
 from roofline.analysis.recorded import from_layers_alone, run_of_recording
 from roofline.errors import RooflineError
 from roofline.files import PathLike
@@ -107,10 +107,7 @@ def predict(
 
 def _predicted(variants: Variants, precision: str, hardware: Hardware, fusion: bool = True) -> Run:
     variant = variants.get(precision, hardware)
-    notes = []
-    if variant.planned and not variant.placement.quantizes:
-        rest = rest_precision(hardware).upper()
-        notes.append(f"{precision.upper()} would not pay, so every layer stays in {rest}. To force it: --pin '*=int8'.")
+    notes = [variants.why_unquantized(variant)] if variant.planned and not variant.placement.quantizes else []
     layers = variant.layers if fusion else variant.engine.unfused(variant.layers)
     return predicted_run(precision, layers, hardware, notes)
 

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -58,6 +59,8 @@ def analyze(
         tensorrt=tensorrt,
     )
     if trtexec:
+        for note in result.model.notes:
+            print(printable(note), file=sys.stderr)
         print(printable(result.advice.trtexec))
     else:
         show(result, top, json=json, csv=csv, html=html, plot=plot)

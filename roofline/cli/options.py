@@ -128,10 +128,10 @@ def number(text: str, flag: str, units: dict[str, float] | None = None) -> float
     return value * (units or {}).get(unit, 1)
 
 
-def share(text: str, flag: str) -> float:
-    """As "5%" or as "0.05"."""
+def share(text: str, flag: str, *, whole: bool = False) -> float:
+    """As "5%" or as "0.05". A bare 1 could mean 1%, unless the `whole` is a usual value."""
     value = number(text, flag, {"%": 0.01})
-    if value < 0 or (value > 1 and "%" not in text):
+    if value < 0 or ((value > 1 if whole else value >= 1) and "%" not in text):
         raise RooflineError(f"{flag} takes a share such as 5% or 0.05, not {text}.")
     return value
 

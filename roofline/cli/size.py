@@ -44,7 +44,7 @@ def size(
         model,
         fps=fps,
         streams=streams,
-        utilization=o.share(utilization, "--utilization"),
+        utilization=o.share(utilization, "--utilization", whole=True),
         params=None if params is None else round(o.number(params.replace(",", ""), "--params", _COUNTS)),
         tokens=None if tokens is None else round(o.number(tokens.replace(",", ""), "--tokens", _COUNTS)),
         resolution=(sides[0], sides[-1]) if sides else None,

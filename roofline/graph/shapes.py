@@ -53,6 +53,8 @@ def _by_onnx(operation: Operation, inputs: Sequence[Form | None], opsets: dict[s
     given = {f"in{position}": form for position, form in enumerate(inputs) if form}
     if any(form.dtype == "undefined" for form in given.values()):
         return ()
+    if op == "STFT" and len(given["in0"].shape) == 2:  # PyTorch leaves out the last axis of a real signal
+        given["in0"] = given["in0"]._replace(shape=(*given["in0"].shape, 1))
     if not schema.has_type_and_shape_inference_function:
         return _by_convention(op, list(given.values()))
     node = helper.make_node(

@@ -177,6 +177,11 @@ class Engine:
 
         precision = low if runs_low else "fp32" if wide else self.floats or own_precision(kernel)
         layer = kernel_layer(kernel, precision, tuple(operands), tuple(views))
+        if all(node.op == "Cast" and node.inputs[0].dtype in FLOATS for node in kernel.nodes) and operands[
+            -1
+        ].dtype in (*FLOATS, low):
+            why = "the graph casts it"
+            layer = replace(layer, kind="overhead", family="reformat", precision=operands[-1].dtype, reason=why)
         conversions = (
             [before, after]
             if kernel.trips == 1
@@ -262,5 +267,5 @@ def _does_nothing(layer: Layer) -> bool:
     """A Concat or Split in place, or a Cast to the type that the tensor already has in this run."""
     if layer.family in ("concat", "split"):
         return not layer.bytes
-    casts = layer.family == "pointwise" and not layer.vector_flops
+    casts = layer.family in ("pointwise", "reformat") and not layer.vector_flops
     return casts and len({operand.dtype for operand in layer.operands}) == 1

@@ -25,6 +25,7 @@ from roofline.live.device import identify, watching
 from roofline.live.feeds import random_feeds
 from roofline.live.timing import executing
 from roofline.result import RangeTiming, Result, to_json
+from roofline.rewrite.floats import declare_types
 from roofline.rewrite.precision import rewrite
 from roofline.rewrite.weights import Editable, open_model
 from roofline.roof.hardware import HardwareSource, load_hardware
@@ -70,6 +71,7 @@ def measure(
         hardware = identify(gpu.name, gpu.sms, gpu.memory_bytes) if hw is None else load_hardware(hw)
         chosen = [variants.get(name, hardware) for name in precisions]
         source = open_model(model, allow_random=True)
+        declare_types(source, workload.graph)
         _fix_input_shapes(source, variants.flow)
         bench = _Bench(tensorrt, gpu, parsed, pins, ranges, timing_cache, progress)
         for variant in chosen:
@@ -165,7 +167,7 @@ class _Bench:
         if variant.planned and variant.placement.activations:
             notes.append("The scales are placeholders: the engine is good for timing only. See `roofline quantize`.")
         elif variant.planned and not variant.placement.quantizes:
-            notes.append(f"{name} would not pay, so this engine is FP16 throughout. To force it: --pin '*=int8'.")
+            notes.append(variants.why_unquantized(variant))
         inputs = flow.workload.graph.inputs
         run = {
             "format": FOLDER_FORMAT,

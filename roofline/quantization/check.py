@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from roofline.errors import RooflineError
-from roofline.graph.ir import FLOATS, Array
+from roofline.graph.ir import FLOATS, Array, Node
 from roofline.layers.flow import Flow
 from roofline.quantization.accuracy import Comparison
 from roofline.quantization.runtime import Session
@@ -18,6 +18,13 @@ from roofline.studies import Accuracy
 _HELD_OUT_EVERY = 5
 _MOST_HELD_OUT = 200
 _PROBES = 16  # samples that rank the layers
+
+
+def _is_head(flow: Flow, node: Node | None) -> bool:
+    """A classifier ends in a product or a pooling, perhaps with a bias and a Softmax. An embedding ends otherwise."""
+    while node is not None and node.op in ("Softmax", "LogSoftmax", "Sigmoid", "Add", "Cast") and flow.sources(node):
+        node = flow.producer.get(flow.sources(node)[0])
+    return node is not None and flow.family(node) in ("matmul", "conv", "pool")
 
 
 class Checker:
@@ -33,7 +40,9 @@ class Checker:
         self.calibrating = [index for index in range(samples.count) if index not in self.held_out]
         self.probes = self.calibrating[:: max(len(self.calibrating) // _PROBES, 1)][:_PROBES]
         first = flow.workload.graph.outputs[0]
-        self.classes = first.dtype in FLOATS and len(first.shape) == 2 and first.shape[1] > 1
+        head = flow.producer.get(flow.root(first))
+        scores = len(first.shape) == 2 and first.shape[0] == (flow.workload.graph.batch or 1)
+        self.classes = scores and first.dtype in FLOATS and first.shape[1] > 1 and _is_head(flow, head)
         self._folder = tempfile.TemporaryDirectory()  # the FP32 outputs, which can be large
         session = Session(reference)
         positions = sorted([*self.held_out, *self.probes])
@@ -44,7 +53,12 @@ class Checker:
         return self._read("Calibrating", self.calibrating)
 
     def of_model(self, model: Editable) -> Accuracy:
-        return self.compare("Checking the model", Session(model, exact=True), {}, self.held_out).result()
+        try:
+            return self.compare("Checking the model", Session(model, exact=True), {}, self.held_out).result()
+        except RooflineError as error:
+            raise RooflineError(
+                f"The original runs, but not once it is converted, so nothing was written. {error}"
+            ) from error
 
     def compare(self, step: str, session: Session, switches: Feed, positions: Sequence[int]) -> Comparison:
         comparison = Comparison(self.classes)

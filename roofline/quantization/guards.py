@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from roofline.advice.hazards import ANGLES, EXP, LONG_SUM, SQUARES, fp16_hazards
+from roofline.advice.hazards import INDICES, TINY, fp16_hazards, with_views
 from roofline.graph.ir import Array, Node, Tensor
 from roofline.layers.flow import Flow
 from roofline.rewrite.floats import FP16_MAX
@@ -13,7 +13,7 @@ from roofline.studies import SoftmaxRange
 
 SAFE = FP16_MAX / 4  # other inputs will reach further than the samples did
 SAFE_SCORE = 512.0  # FP16's steps are 0.5 from here on, which changes a Softmax's weights by 65%
-_TINY = 2.0**-14  # the smallest FP16 number with full precision
+_EXACT = 2048  # FP16 holds every whole number up to this
 _OVERFLOW = f"its values pass {SAFE:,.0f}, close to FP16's largest, 65,504"
 _UNDERFLOW = "all its values are under 0.00006, where FP16 loses its digits"
 _SCORES = f"the scores before a Softmax pass {SAFE_SCORE:.0f}, where FP16 is too coarse"
@@ -34,19 +34,21 @@ def find_guards(
         return abs(high) if tensor in masked else max(-low, high)
 
     found: dict[str, list[Node]] = defaultdict(list, hazards)
-    known = {node: reason for reason in (SQUARES, EXP, LONG_SUM, ANGLES) for node in hazards.get(reason, ())}
+    known = {node: reason for reason, nodes in hazards.items() for node in nodes}
     for node in flow.nodes:
         for tensor in node.outputs:
-            if reach(tensor) > SAFE or 0 < reach(tensor) < _TINY:
+            if reach(tensor) > SAFE or 0 < reach(tensor) < TINY:
                 reason = known.get(node) or (_OVERFLOW if reach(tensor) > SAFE else _UNDERFLOW)
                 found[reason] += [node, *flow.views[tensor], *flow.readers[tensor]]
         stored = [constants[t.name] for t in node.inputs if t.name in constants and t.dtype == "fp32" and t.size > 0]
         if node.op != "Clip" and any(np.isfinite(top := value.max()) and top > FP16_MAX for value in stored):
             found[_WEIGHTS].append(node)
+        if node.op == "Cast" and "int" in node.outputs[0].dtype and reach(flow.root(node.inputs[0])) > _EXACT:
+            found[INDICES] += _back_to_product(flow, node)
         if node.op in ("Softmax", "LogSoftmax") and reach(flow.root(node.inputs[0])) > SAFE_SCORE:
             found[_SCORES] += _back_to_product(flow, node)
     for tensor in flow.workload.graph.inputs:
-        if reach(tensor) > SAFE or 0 < reach(tensor) < _TINY:
+        if reach(tensor) > SAFE or 0 < reach(tensor) < TINY:
             found[_OVERFLOW if reach(tensor) > SAFE else _UNDERFLOW] += [*flow.views[tensor], *flow.readers[tensor]]
     return {reason: _completed(flow, nodes, masked) for reason, nodes in found.items() if nodes}
 
@@ -60,11 +62,11 @@ def _masked(flow: Flow, ranges: Ranges, masks: Collection[str]) -> set[Tensor]:
     return masked
 
 
-def _back_to_product(flow: Flow, softmax: Node) -> list[Node]:
-    chain = [softmax]
+def _back_to_product(flow: Flow, end: Node) -> list[Node]:
+    chain = [end]
     for node in chain:
         if not flow.work[node].macs:
-            sources = [flow.producer.get(t) for t in flow.sources(node) if t.size == softmax.inputs[0].size]
+            sources = [flow.producer.get(t) for t in flow.sources(node) if t.size == end.inputs[0].size]
             chain += [s for s in sources if s and s not in chain and flow.family(s) in ("pointwise", "matmul", "move")]
     return chain
 
@@ -79,9 +81,7 @@ def _completed(flow: Flow, nodes: list[Node], masked: set[Tensor]) -> list[Node]
             if producer and producer not in chain and source in masked:
                 pending.append(producer)
                 chain[producer] = None
-            if producer in chain:
-                chain.update(dict.fromkeys(flow.views[source]))
-    return list(chain)
+    return with_views(flow, list(chain))
 
 
 def softmax_ranges(flow: Flow, ranges: Ranges, masks: Collection[str]) -> list[SoftmaxRange]:

@@ -26,7 +26,7 @@ from roofline.quantization.samples import ImageFormat, Samples, model_inputs
 from roofline.quantization.scales import shared_limits
 from roofline.quantization.search import Outcome, Search
 from roofline.result import to_json
-from roofline.rewrite.floats import mask_constants
+from roofline.rewrite.floats import declare_types, mask_constants
 from roofline.rewrite.precision import cap_softmax_inputs, clamp_masks, rewrite
 from roofline.rewrite.weights import Editable, data_path, open_model
 from roofline.roof.forecast import total_ms
@@ -78,7 +78,10 @@ def quantize(
     variants = Variants(count(_resolved(parsed, Pins(batch, shapes or {}, dims or {}, values or {}), data)), pin)
     if variants.existing.quantizes:
         raise RooflineError(f"{parsed.name} is quantized already. Give the float model that it came from.")
+    if any(work.macs and node.outputs[0].dtype == "fp64" for node, work in variants.flow.work.items()):
+        raise RooflineError(f"{parsed.name} computes in FP64, which TensorRT lacks. Export it in FP32.")
     source = open_model(model)
+    declare_types(source, variants.flow.workload.graph)
     inputs = [*source.sources, *(data.files if data else ())]
     refuse_overwriting([output, data_path(output), trt_cache, exclude_list, cache], inputs)
     reference = rewrite(source, "fp32", UNQUANTIZED)
@@ -264,7 +267,11 @@ def _verdict(
         speed = f"a forecast {duration(forecast_ms)}, {fp16_ms / forecast_ms:.2f}x as fast as FP16"
         yield f"Wrote {name} with {counted(int8_layers, 'layer')} in INT8: {speed}."
     elif precision == "int8":
-        why = "No placement that pays holds the tolerance" if outcome.tradeoffs else "INT8 would not pay on this device"
+        why = (
+            "No placement that pays holds the tolerance"
+            if outcome.tradeoffs
+            else "The plan found no layer where it pays"
+        )
         yield f"Wrote {name} in FP16, with no INT8. {why}."
     else:
         yield f"Wrote {name} in FP16."

@@ -29,8 +29,8 @@ class Session:
             helper.make_empty_tensor_value_info(n) for n in dict.fromkeys(extra_outputs) if n not in self.outputs
         )
         # An export with a fixed batch needs that many copies of a sample.
-        sizes = [dim.dim_value for value in model.inputs for dim in value.type.tensor_type.shape.dim[:1]]
-        self._batch = {value.name: size for value, size in zip(model.inputs, sizes) if size > 1}
+        shapes = {value.name: value.type.tensor_type.shape.dim for value in model.inputs}
+        self._batch = {name: dims[0].dim_value for name, dims in shapes.items() if dims and dims[0].dim_value > 1}
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         levels = onnxruntime.GraphOptimizationLevel

@@ -1,7 +1,6 @@
 """The FP32 model with INT8 rounding that each run can switch on layer by layer, so that one session tries any plan."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
@@ -22,7 +21,7 @@ class Simulation:
         values = weight_values(model, everything)
         graph = model.proto.graph
         model.store("simulation/zero", np.array(0, np.int8))
-        self.inputs: dict[Edge, str] = {}  # the tensor on each activation's edge
+        self.activations: list[Edge] = []
         self.weights: dict[Edge, tuple[Array, Array]] = {}  # as they are, and rounded
         nodes = []
         for node in graph.node:
@@ -34,10 +33,10 @@ class Simulation:
                         helper.make_tensor_value_info(_name(edge), TensorProto.FLOAT, values[name].shape)
                     )
                 elif edge in everything.activations:
-                    self.inputs[edge] = name
+                    self.activations.append(edge)
                     graph.input.append(helper.make_tensor_value_info(_name(edge, "scale"), TensorProto.FLOAT, ()))
                     graph.input.append(helper.make_tensor_value_info(_name(edge, "on"), TensorProto.BOOL, ()))
-                    nodes.append(_switch(name, edge))
+                    nodes += _switch(name, edge)
                 else:
                     continue
                 node.input[position] = _name(edge)
@@ -46,11 +45,11 @@ class Simulation:
         model.prune()
         self.session = Session(model, exact=True)
 
-    def switches(self, placement: Placement, limits: Mapping[str, float]) -> Feed:
+    def switches(self, placement: Placement, limits: Mapping[Edge, float]) -> Feed:
         feed = {_name(edge): forms[edge in placement.weights] for edge, forms in self.weights.items()}
-        for edge, tensor in self.inputs.items():
+        for edge in self.activations:
             feed[_name(edge, "on")] = np.array(edge in placement.activations)
-            feed[_name(edge, "scale")] = scale_for(limits.get(tensor, 1.0), "int8")
+            feed[_name(edge, "scale")] = scale_for(limits.get(edge, 1.0), "int8")
         return feed
 
 
@@ -63,19 +62,10 @@ def _rounded(weight: Array, axis: int) -> Array:
     return np.asarray(np.rint(weight / scales) * scales, np.float32)
 
 
-def _switch(tensor: str, edge: Edge) -> NodeProto:
+def _switch(tensor: str, edge: Edge) -> list[NodeProto]:
     shared = [_name(edge, "scale"), "simulation/zero"]
-    branches = {
-        "then_branch": [
-            helper.make_node("QuantizeLinear", [tensor, *shared], [_name(edge, "q")]),
-            helper.make_node("DequantizeLinear", [_name(edge, "q"), *shared], [_name(edge, "dq")]),
-        ],
-        "else_branch": [helper.make_node("Identity", [tensor], [_name(edge, "same")])],
-    }
-    graphs: dict[str, Any] = {
-        key: helper.make_graph(
-            nodes, key, [], [helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, None)]
-        )
-        for key, nodes in branches.items()
-    }
-    return helper.make_node("If", [_name(edge, "on")], [_name(edge)], **graphs)
+    return [
+        helper.make_node("QuantizeLinear", [tensor, *shared], [_name(edge, "q")]),
+        helper.make_node("DequantizeLinear", [_name(edge, "q"), *shared], [_name(edge, "dq")]),
+        helper.make_node("Where", [_name(edge, "on"), _name(edge, "dq"), tensor], [_name(edge)]),
+    ]

@@ -1,6 +1,6 @@
 """What a chart shows, apart from how it is drawn. matplotlib and the HTML report both draw from this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from roofline.result import Bound, HardwareSummary, LayerResult, Result, Run
 from roofline.units import figure
@@ -18,6 +18,7 @@ class Roof:
     bandwidth_gbs: float
     ridge: float
     attainable: bool = False
+    label_below: bool = False  # another roof runs just above it
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,9 @@ def roofs(hardware: HardwareSummary, precisions: list[str]) -> list[Roof]:
     vector = peaks["fp32"] if main == "fp32" else peaks.get("fp16_cuda", peaks["fp32"])
     found.setdefault(vector, roof("CUDA cores", "", vector, bandwidth))
     rate, sustained = hardware.attainable.tflops.get(main), hardware.attainable.bandwidth_gbs
-    return [
-        *found.values(),
-        *([roof(f"attainable {main.upper()}", main, rate, sustained or bandwidth, True)] if rate else []),
-    ]
+    listed = list(found.values())
+    listed += [roof(f"attainable {main.upper()}", main, rate, sustained or bandwidth, True)] if rate else []
+    return [replace(a, label_below=any(1 < b.tflops / a.tflops < 1.7 for b in listed)) for a in listed]
 
 
 def tflops(layer: LayerResult, ms: float | None) -> float:

@@ -93,8 +93,7 @@ def module_path(layer: LayerResult) -> str:
     """The module that a node's name places it in, with the numbers of repeated blocks folded to *."""
     if layer.kind == "overhead":
         return "reformats and copies"
-    leads = (node for node, op in zip(layer.nodes, layer.ops) if op in ("Conv", "MatMul", "Gemm"))
-    parts = next(leads, (layer.nodes or [layer.name])[0]).strip("/").split("/")[:-1]
+    parts = layer.lead.strip("/").split("/")[:-1]
     folded = [re.sub(r"(?<=[._])\d+(?=\.|$)", "*", part) for part in parts]
     # PyTorch repeats a container's name in its child's: layer1/layer1.0.
     path = [part for part, child in zip(folded, [*folded[1:], ""]) if not child.startswith(f"{part}.")]

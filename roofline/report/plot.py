@@ -67,12 +67,12 @@ def _draw_roofline(axes: Axes, run: Run, chart: RooflineChart) -> None:
         axes.plot([left, roof.ridge, right], heights, ":" if roof.attainable else "-", color=colour, linewidth=1.2)
         axes.text(
             right,
-            roof.tflops * (0.93 if roof.attainable else 1.04),
+            roof.tflops * (0.93 if roof.label_below else 1.04),
             roof.label,
             color=colour,
             fontsize=8,
             ha="right",
-            va="top" if roof.attainable else "bottom",
+            va="top" if roof.label_below else "bottom",
         )
     main = chart.roofs[0]
     axes.vlines(main.ridge, chart.y_range[0], main.tflops, "#bbbbbb", "--", linewidth=0.8)

@@ -59,7 +59,7 @@ def _run(run: Run, hardware: HardwareSummary, width: int, top: int) -> Iterator[
         aside = "estimate" if layer.estimated_ms is not None else _LIMITS[layer.limit]
         aside = f"{layer.roof_share:.0%} of roof" if layer.roof_share else aside
         room = width - 49
-        name = shortened(printable(layer.name), room - len(count)) + count
+        name = shortened(printable(layer.lead), room - len(count)) + count
         bound = layer.kind if layer.kind == "unmatched" else layer.bound
         yield Text.assemble(
             f"  {name:<{room}} ",
@@ -88,5 +88,7 @@ def _notes(result: Result) -> Iterator[str]:
     for note in dict.fromkeys([*model.notes, *(note for run in result.runs for note in run.notes)]):
         yield textwrap.shorten(note, 240, placeholder=" ... (all of it is in --json)", break_on_hyphens=False)
     yield from dict.fromkeys(f"Forecasts are anchored: {run.anchor}." for run in result.runs if run.anchor)
+    if result.advice.trtexec:
+        yield "For the trtexec command that measures it on the target, add --trtexec."
     accuracy = " Check INT8's accuracy with `roofline quantize`." * (result.advice.precision == "int8")
     yield result.hardware.validation + accuracy

@@ -6,7 +6,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, defs, helper, numpy_helper, shape_inference
 
 from roofline.graph.inputs import SHAPE_OPERANDS
-from roofline.graph.ir import DTYPE_CODES, DTYPE_NAMES, Array
+from roofline.graph.ir import DTYPE_CODES, DTYPE_NAMES, Array, Graph, Tensor
 from roofline.rewrite.weights import Editable, keep, opset, set_nodes, subgraphs, walk
 
 FP16_MAX = 65504.0
@@ -30,6 +30,24 @@ def set_floats(model: Editable, precision: str, fp32: Collection[str] = ()) -> N
     elif target == _FP16 and any(node.op_type in _WEIGHT_STEPS for node in walk(model.proto.graph.node)):
         model.require_opset(19)
     _Converter(model, target, frozenset(fp32)).convert()
+
+
+def _has_schema(node: NodeProto, version: int) -> bool:
+    return node.domain in ("", "ai.onnx") and defs.has(node.op_type, version)
+
+
+def declare_types(model: Editable, resolved: Graph) -> None:
+    """ONNX cannot tell types past an operator that it does not know. Our rule for it can, or else its first input."""
+    graph, version = model.proto.graph, opset(model.proto)
+    stated = {value.name for value in (*graph.value_info, *graph.output) if value.type.tensor_type.elem_type}
+    unknown = {name for node in graph.node if not _has_schema(node, version) for name in node.output} - stated
+    dtypes: dict[Tensor, str] = {}
+    for node in resolved.nodes if unknown else ():
+        first = dtypes.get(node.input(0), node.input(0).dtype)
+        for tensor in node.outputs:
+            dtypes[tensor] = first if tensor.dtype == "undefined" else tensor.dtype
+            if tensor.name and tensor.name in unknown:
+                graph.value_info.append(helper.make_tensor_value_info(tensor.name, DTYPE_CODES[dtypes[tensor]], None))
 
 
 def narrowed(value: Array, dtype: int) -> Array:
@@ -75,23 +93,30 @@ class _Converter:
         self.stored = model.constants()
         self.static = set(self.stored)  # computed from constants and shapes alone
         self.masks = mask_constants(model)  # static tensors that may hold a mask's value
-        self.copies: dict[str, Array] = {}  # stored constants in another type
-        self.casts = 0
+        self.copies: dict[tuple[str, int], tuple[str, Array]] = {}  # stored constants in another type, with their names
 
     def convert(self) -> None:
         graph = self.model.proto.graph
         self._graph(graph, {})
         self.model.prune()
         # A constant that is needed in one type only keeps its name, which TensorRT shows in its layers' names.
-        kept = self.model.weights.keys() | {tensor.name for tensor in graph.initializer}
-        names = {name: name if (stem := name.rpartition("/")[0]) in kept else stem for name in self.copies}
-        if len(set(names.values())) < len(names):
-            names = {name: name for name in names}
+        taken = self.model.weights.keys() | {tensor.name for tensor in graph.initializer}
+        names = {}
+        for (original, _), (name, value) in self.copies.items():
+            names[name] = name if original in taken else original
+            taken.add(original)
+            self.model.store(names[name], value)
         for node in walk(graph.node):
             node.input[:] = [names.get(name, name) for name in node.input]
-        for name, value in self.copies.items():
-            self.model.store(names[name], value)
         self.model.prune()
+
+    def _fresh(self, name: str, dtype: int) -> str:
+        """A name for a tensor in another type. Two branches, or an earlier conversion, may each have made one."""
+        fresh = f"{name}/{DTYPE_NAMES[dtype]}"
+        while fresh in self.current:
+            fresh += "_"
+        self.current[fresh] = dtype
+        return fresh
 
     def _graph(self, graph: GraphProto, outer: dict[tuple[str, int], str]) -> None:
         made = dict(outer)  # each tensor's name in each type
@@ -112,17 +137,15 @@ class _Converter:
                 if self.original.get(name) in _SPELLED and results[position] != self.original[name]:
                     self.current[name] = results[position]
                     if name in outputs:
-                        node.output[position] = made[name, results[position]] = (
-                            f"{name}/{DTYPE_NAMES[results[position]]}"
-                        )
-                        nodes.append(self._cast(node.output[position], name, self.original[name]))
+                        node.output[position] = made[name, results[position]] = self._fresh(name, results[position])
+                        nodes.append(_cast(node.output[position], name, self.original[name], node.output[position]))
                         self.current[name] = self.original[name]
         for value in graph.output:  # a subgraph may hand on a tensor from outside
             if self.current.get(value.name) != self.original.get(value.name):
                 value.name = self._as(value.name, self.original[value.name], made, nodes)
         set_nodes(graph, nodes)
         # Only for a plugin's outputs is the stated type still true, and needed.
-        plugins = {name for node in graph.node if node.domain or not defs.has(node.op_type) for name in node.output}
+        plugins = {name for node in graph.node if not _has_schema(node, self.version) for name in node.output}
         keep(graph.value_info, lambda value: value.name in plugins)
 
     def _types(self, node: NodeProto) -> tuple[int | None, list[int], list[int]]:
@@ -136,7 +159,7 @@ class _Converter:
                 self.masks.update(node.output)
         if node.op_type in ("Shape", "Size"):
             return None, [self.current.get(name, 0) for name in node.input], [0]
-        if node.op_type in _FIXED or node.domain not in ("", "ai.onnx") or not defs.has(node.op_type, self.version):
+        if node.op_type in _FIXED or not _has_schema(node, self.version):
             return None, [self.original.get(n, 0) for n in node.input], [self.original.get(n, 0) for n in node.output]
         schema = defs.get_schema(node.op_type, self.version)
         # TensorRT folds static nodes, so FP32 there is free, and keeps sizes and positions exact.
@@ -156,14 +179,11 @@ class _Converter:
     def _as(self, name: str, dtype: int, made: dict[tuple[str, int], str], nodes: list[NodeProto]) -> str:
         if (name, dtype) in made or self.current[name] == dtype:
             return made.get((name, dtype), name)
-        result = f"{name}/{DTYPE_NAMES[dtype]}"
         if name in self.stored:
-            if result not in self.copies:
-                self.copies[result] = narrowed(self.stored[name], dtype)
-            return result
-        self.casts += 1
-        result += str(self.casts) * (result in self.current)  # two branches may each cast it
-        self.current[result] = dtype
+            if (name, dtype) not in self.copies:
+                self.copies[name, dtype] = self._fresh(name, dtype), narrowed(self.stored[name], dtype)
+            return self.copies[name, dtype][0]
+        result = self._fresh(name, dtype)
         source = name
         if dtype == _FP16 and name in self.masks and self.current[name] == _FP32:
             source = f"{result}/clamped"
@@ -177,9 +197,10 @@ class _Converter:
                 )
             )
             nodes.append(helper.make_node("Max", [name, f"{result}/floor"], [source], f"{result}/Max"))
-        nodes.append(self._cast(source, result, dtype))
+        nodes.append(_cast(source, result, dtype, result))
         made[name, dtype] = result
         return result
 
-    def _cast(self, source: str, result: str, dtype: int) -> NodeProto:
-        return helper.make_node("Cast", [source], [result], f"{result}/Cast", to=dtype)
+
+def _cast(source: str, result: str, dtype: int, new_tensor: str) -> NodeProto:
+    return helper.make_node("Cast", [source], [result], f"{new_tensor}/Cast", to=dtype)

@@ -7,7 +7,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from roofline.graph.ir import Array
-from roofline.layers.placement import Placement
+from roofline.layers.placement import Edge, Placement
 from roofline.rewrite.floats import MASK, mask_constants, set_floats, tensor_types
 from roofline.rewrite.qdq import add_pairs, remove_pairs
 from roofline.rewrite.weights import Editable, set_nodes
@@ -19,7 +19,7 @@ def rewrite(
     source: Editable,
     floats: str,
     placement: Placement,
-    limit: Callable[[str], float] = lambda name: PLACEHOLDER_LIMIT,
+    limit: Callable[[Edge], float] = lambda edge: PLACEHOLDER_LIMIT,
     *,
     keep_pairs: bool = False,
 ) -> Editable:

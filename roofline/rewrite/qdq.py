@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 
 from roofline.errors import RooflineError
 from roofline.graph.ir import Array
-from roofline.layers.placement import Placement
+from roofline.layers.placement import Edge, Placement
 from roofline.rewrite.weights import Editable, set_nodes
 
 LARGEST = {"int8": 127.0, "fp8": 448.0, "int4": 7.0}
@@ -38,9 +38,9 @@ def weight_scales(weight: Array, axis: int, precision: str) -> Array:
 
 
 def add_pairs(
-    model: Editable, placement: Placement, limit: Callable[[str], float], weights: Mapping[str, Array]
+    model: Editable, placement: Placement, limit: Callable[[Edge], float], weights: Mapping[str, Array]
 ) -> None:
-    """Symmetric pairs on an FP32 model. `limit` gives an activation's range, `weights` each weight's values."""
+    """Symmetric pairs on an FP32 model. `limit` gives the range on an edge, `weights` each weight's values."""
     model.require_opset(max(_OPSETS[name] for name in (placement.precision, *placement.weights.values())))
     nodes: list[onnx.NodeProto] = []
     made: dict[tuple[str, int | None], str] = {}
@@ -56,7 +56,7 @@ def add_pairs(
             if (name, axis) not in made:
                 stem = name if all((name, other) not in made for other in (0, 1)) else f"{name}/{axis}"
                 if axis is None:
-                    nodes += _pair(model, name, stem, scale_for(limit(name), placement.precision), placement.precision)
+                    nodes += _pair(model, name, stem, scale_for(limit(edge), placement.precision), placement.precision)
                 elif placement.weights[edge] == "int4":
                     nodes.append(_blocks(model, stem, weights[name], 1 - axis))
                 else:

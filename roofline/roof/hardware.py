@@ -111,6 +111,8 @@ def _by_alias(key: str) -> str:
     compact = {alias.replace("-", ""): name for alias, name in aliases.items()}
     if key.replace("-", "") in compact:
         return compact[key.replace("-", "")]
+    if "," in key:
+        raise RooflineError(f"--hw takes one device here, not {key}. For several, use `roofline sweep`.")
     near = dict.fromkeys(aliases[match] for match in difflib.get_close_matches(key, aliases, 3, 0.5))
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
     raise RooflineError(f"No device is called {key!r}.{hint} See `roofline hw list`, or give a TOML file.")

@@ -54,8 +54,8 @@ def test_the_sensitive_layer_goes_back_to_fp16(tmp_path):
     weights, samples = normal(2, 128, 128, 3, 3) / 34, normal(10, 128, 24, 24)
     weights[0, :, 0] = 0
     samples[:, 0] *= 3000
-    body = "b = Conv(x, v) c = Conv(b, w) d = Conv(c, w) y = Conv(d, w)"
-    proto = model("(float[batch,128,24,24] x) => (float[batch,128,16,16] y)", body, v=weights[0], w=weights[1])
+    body = "b = Conv(x, v) c = Conv(b, w) d = Conv(c, w) e = Conv(d, w) f = Conv(e, w) y = Conv(f, w)"
+    proto = model("(float[batch,128,24,24] x) => (float[batch,128,12,12] y)", body, v=weights[0], w=weights[1])
     np.save(tmp_path / "x.npy", samples)
     result = roofline.quantize(
         proto,
@@ -66,7 +66,7 @@ def test_the_sensitive_layer_goes_back_to_fp16(tmp_path):
         **PLAN,
     )
     assert next(iter(result.sensitivity)) == "b"
-    assert result.int8_layers == ("c", "d", "y")
+    assert result.int8_layers == tuple("cdefy")
     assert result.tradeoffs[0].loss > 0.01 >= result.accuracy.loss
     patterns = (tmp_path / "skip").read_text().split()
     assert [any(re.match(pattern, name) for pattern in patterns) for name in ("b", "c", "b2")] == [True, False, False]
@@ -195,3 +195,49 @@ def test_labels_give_accuracy(folder):
     labels[4] = (labels[4] + 1) % 10  # one of the four samples that are held out
     (folder / "labels.txt").write_text("\r\n".join(map(str, labels)))
     assert quantize(folder, labels=folder / "labels.txt").accuracy.fp32_accuracy == 0.75
+
+
+ODD_GRAPHS = {  # the inputs after x, the body, the opset
+    "a norm of a zero vector": (
+        "",
+        "z = Mul(x, zero) n = ReduceL2<axes=[1]>(z) c = Clip(n, eps) "
+        "s = Shape(x) e = Expand(c, s) d = Div(z, e) y = Add(d, x)",
+        17,
+    ),
+    "a logarithm's epsilon": ("", "r = Relu(x) a = Add(r, eps) y = Log(a)", 17),
+    "indices by way of floats": (
+        "",
+        "i = ArgMax<axis=1>(x) f = Cast<to=1>(i) a = Add(f, far) j = Cast<to=7>(a) y = Gather(table, j)",
+        17,
+    ),
+    "an operator that ONNX lacks": ("", "c = Conv(x, w) g = com.microsoft.Gelu(c) y = Conv(g, w)", 17),
+    "an upsample that a new opset renames": ("", "c = Conv(x, w) u = Upsample(c, scales) y = Conv(u, w)", 9),
+    "a window that starts in the padding": (
+        "",
+        "p = AveragePool<kernel_shape=[2,2], strides=[3,3], ceil_mode=1>(x) y = Conv(p, w)",
+        17,
+    ),
+    "a scalar input": (", float t", "m = Mul(x, t) y = Conv(m, w)", 17),
+}
+
+
+@pytest.mark.parametrize("case", ODD_GRAPHS)
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_odd_graphs_come_out_valid_and_close(case, calibrated, tmp_path):
+    extra, body, opset = ODD_GRAPHS[case]
+    constants = {"zero": np.float32(0), "eps": np.float32(1e-12), "far": np.float32(4968), "table": (5000,)}
+    constants |= {"w": (32, 32, 1, 1), "scales": np.array([1, 1, 2, 2], np.float32)}
+    proto = model(f"(float[batch,32,6,6] x{extra}) => (float[?,?,?,?] y)", body, opset, **constants)
+    feeds = {"x": normal(10, 32, 6, 6)} | ({"t": np.array(2, np.float32)} if extra else {})
+    np.savez(tmp_path / "s.npz", **feeds)
+    options = {"samples": tmp_path / "s.npz", "hw": "t4", "pin": {"Conv": "int8"} if "Conv" in body else None}
+    roofline.quantize(proto, tmp_path / "out.onnx", **(options if calibrated else {"precision": "fp16"}))
+    assert cosine(run(proto, feeds)[0], run(tmp_path / "out.onnx", feeds)[0]) > 0.995
+
+
+def test_an_fp16_export_can_be_quantized(folder):
+    onnx.save(blind_fp16(small_cnn()), folder / "m.onnx")
+    result = quantize(folder, pin={"*": "int8"})
+    onnx.checker.check_model(folder / "out.onnx", full_check=True)
+    assert {"stem", "y"} <= set(result.int8_layers)
+    assert result.accuracy.top1_agreement == 1

@@ -18,6 +18,7 @@ drawInEveryTheme(() =>
     const sizes = [...new Set(chart.curves.flatMap((curve) => curve.x))];
     if (!chart.curves.some((curve) => curve.guide) && sizes.length <= 12) layout.xaxis.tickvals = sizes;
     else layout.xaxis.dtick = 1;
+    layout.yaxis.dtick = "D2";
     Plotly.react(`chart-${index}`, traces, layout, PLOT_CONFIG);
   }),
 );

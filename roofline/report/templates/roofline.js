@@ -31,7 +31,7 @@ function roofShapes(chart, roofs) {
     y: Math.log10(roof.tflops),
     text: plain(roof.attainable ? roof.label : `${roof.label}, ridge ${figure(roof.ridge)}`),
     xanchor: "right",
-    yanchor: roof.attainable ? "top" : "bottom",
+    yanchor: roof.label_below ? "top" : "bottom",
     showarrow: false,
     font: { size: 11, color: colour(position ? "faint" : "ink") },
   }));
