@@ -1,6 +1,5 @@
 """Opens an ONNX file without its weights, or says what the file is instead."""
 
-import mmap
 from pathlib import Path
 
 import onnx
@@ -32,8 +31,7 @@ def read_proto(path: Path) -> onnx.ModelProto:
     try:
         with path.open("rb") as file:
             _refuse_other_formats(path, file.read(32))
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as buffer:
-                return onnx.ModelProto.FromString(strip_weights(buffer))
+            return onnx.ModelProto.FromString(strip_weights(file))
     except OSError as error:
         raise RooflineError(f"Cannot read {path}: {error.strerror}.") from error
     except EOFError as error:

@@ -1,8 +1,10 @@
-"""Copies a serialized ONNX model without its large tensors' data, which it never touches."""
+"""Copies a serialized ONNX model without its large tensors' data, which it seeks past.
 
-import mmap
+A memory map would do, but the kernel maps in megabytes around each header that is read.
+"""
 
-Buffer = bytes | mmap.mmap
+import os
+from typing import BinaryIO
 
 KEEP_BYTES = 16_384  # a smaller message is copied whole; shape constants are far smaller
 
@@ -21,12 +23,12 @@ _TENSOR_DATA = frozenset({4, 5, 6, 7, 9, 10, 11})
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
 
-def strip_weights(buffer: Buffer) -> bytes:
+def strip_weights(file: BinaryIO) -> bytes:
     """Raises ValueError if the bytes are not a protobuf message, and EOFError if they end early."""
-    return _strip(buffer, 0, len(buffer), "model", depth=0)
+    return _strip(file, 0, file.seek(0, os.SEEK_END), "model", depth=0)
 
 
-def _strip(buffer: Buffer, position: int, end: int, message: str, depth: int) -> bytes:
+def _strip(file: BinaryIO, position: int, end: int, message: str, depth: int) -> bytes:
     if depth > 100:  # protobuf's own limit
         raise ValueError("messages nest too deeply")
     children = _CHILDREN[message]
@@ -34,42 +36,43 @@ def _strip(buffer: Buffer, position: int, end: int, message: str, depth: int) ->
     copied = position  # everything before this is in `pieces`, or dropped
     while position < end:
         start = position
-        tag, body = _read_varint(buffer, position, end)
+        tag, body = _read_varint(file, position, end)
         number, wire_type = tag >> 3, tag & 7
         if not number or wire_type not in (_VARINT, _FIXED64, _DELIMITED, _FIXED32):
             raise ValueError("not a protobuf field")
         if wire_type == _DELIMITED:
-            length, body = _read_varint(buffer, body, end)
+            length, body = _read_varint(file, body, end)
             position = body + length
         elif wire_type == _VARINT:
-            position = _read_varint(buffer, body, end)[1]
+            position = _read_varint(file, body, end)[1]
         else:
             position = body + (8 if wire_type == _FIXED64 else 4)
         if position > end:
             raise EOFError
         if message == "tensor" and number in _TENSOR_DATA:
             if start > copied:
-                pieces.append(buffer[copied:start])
+                pieces.append(_read(file, copied, start))
             copied = position
         elif position - body > KEEP_BYTES and number in children:
-            child = _strip(buffer, body, position, children[number], depth + 1)
-            pieces += [buffer[copied:start], _varint(tag), _varint(len(child)), child]
+            child = _strip(file, body, position, children[number], depth + 1)
+            pieces += [_read(file, copied, start), _varint(tag), _varint(len(child)), child]
             copied = position
-    return b"".join([*pieces, buffer[copied:end]])
+    return b"".join([*pieces, _read(file, copied, end)])
 
 
-def _read_varint(buffer: Buffer, position: int, end: int) -> tuple[int, int]:
-    value = shift = 0
-    while position < end:
-        byte = buffer[position]
-        position += 1
-        value |= (byte & 0x7F) << shift
+def _read(file: BinaryIO, start: int, end: int) -> bytes:
+    file.seek(start)
+    return file.read(end - start)
+
+
+def _read_varint(file: BinaryIO, position: int, end: int) -> tuple[int, int]:
+    """The value, and the position after it."""
+    value, head = 0, _read(file, position, min(position + 10, end))
+    for index, byte in enumerate(head):
+        value |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
-            return value, position
-        shift += 7
-        if shift > 63:
-            raise ValueError("a varint is too long")
-    raise EOFError
+            return value, position + index + 1
+    raise ValueError("a varint is too long") if len(head) == 10 else EOFError
 
 
 def _varint(value: int) -> bytes:

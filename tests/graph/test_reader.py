@@ -1,4 +1,5 @@
 import contextlib
+import io
 import pickle
 import random
 import tracemalloc
@@ -56,7 +57,7 @@ def test_damaged_bytes_parse_as_onnx_parses_them_or_are_refused():
         damaged = bytearray(original)
         damaged[generator.choice([generator.randrange(700), -generator.randrange(1, 300)])] = generator.randrange(256)
         with contextlib.suppress(ValueError, EOFError, DecodeError):
-            ours, theirs = (onnx.ModelProto.FromString(b) for b in (strip_weights(bytes(damaged)), bytes(damaged)))
+            ours, theirs = (onnx.ModelProto.FromString(b) for b in (strip_weights(io.BytesIO(damaged)), bytes(damaged)))
             assert list(ours.graph.node) == list(theirs.graph.node)
             assert [t.dims for t in ours.graph.initializer] == [t.dims for t in theirs.graph.initializer]
             agreed += 1
