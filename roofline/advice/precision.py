@@ -1,5 +1,6 @@
 """For each bottleneck: the precision to use, and why."""
 
+import math
 from collections.abc import Iterator
 
 from roofline.advice.context import NOTICEABLE, Context, grouped, label
@@ -86,10 +87,13 @@ def _if_quantized(variant: Variant, kernel: Kernel, option: Placement, hardware:
 def _limited(layer: LayerResult, hardware: Hardware) -> str:
     if not layer.flops or not layer.bytes:
         return f"a copy of {scaled(layer.bytes, 'B')}"
-    # Of its tensor-core and CUDA-core work, the part that takes longer.
-    intensity = layer.compute_ms * layer.peak_tflops * 1e9 / layer.bytes
+    # Of its tensor-core and CUDA-core work, the part that takes longer. Name it where the table's figure differs.
+    flops = layer.compute_ms * layer.peak_tflops * 1e9
+    part = "matrix " if math.isclose(flops, 2 * layer.macs) else "vector "
+    intensity = figure(flops / layer.bytes)
+    unit = "FLOP/B" if intensity == figure(layer.intensity) else f"{part}FLOP/B"
     ridge = layer.peak_tflops * 1000 / hardware.bandwidth_gbs
-    side = f"{layer.bound}-bound ({figure(intensity)} FLOP/B against a ridge of {figure(ridge)})"
+    side = f"{layer.bound}-bound ({intensity} {unit} against a ridge of {figure(ridge)})"
     return f"{side}, though launch cost dominates," if layer.limit == "launch" else side
 
 
