@@ -25,7 +25,7 @@ def advise(
         return Advice(verdict=("Nothing here can be timed: no node that was counted does work at run time.",))
     shown = next((run for run in runs if run.source == "measured"), base)
     choice, sentence = _choose(context, base)
-    verdict = [_limit(shown), sentence]
+    verdict = [_limit(shown), sentence, *_kept_in_fp32(context)]
     if variants.flow.workload.uncounted:
         verdict.append("This covers only the nodes that could be counted, so the real time is longer.")
     return Advice(
@@ -82,6 +82,16 @@ def _limit(run: Run) -> str:
         f"{name} limits this model{'' if share > 0.6 else ', narrowly'}: "
         f"{time}, {share:.0%} of it in {bound}-bound layers."
     )
+
+
+def _kept_in_fp32(context: Context) -> Iterator[str]:
+    """A mixed graph's FP32 layers are deliberate, as guards are, and the other runs leave their cost out."""
+    own = next((run for run in context.runs if run.precision == "as-is"), None)
+    if own is None or not {"fp16", "fp32"} <= {layer.precision for layer in own.layers if layer.kind == "kernel"}:
+        return
+    quantized = any(layer.precision == "int8" for layer in own.layers)
+    if own.ms > context.best_known("int8" if quantized else "fp16").ms * WORTHWHILE:
+        yield f"With the layers that it keeps in FP32, the graph as it is takes {_time(own)}."
 
 
 def _choose(context: Context, base: Run) -> tuple[str, str]:

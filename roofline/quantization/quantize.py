@@ -122,7 +122,11 @@ def quantize(
     forecast_ms, fp16_ms = (_forecast(guarded, hardware, p) for p in (placement, floats))
     flags = "as-is" if tensorrt > 8 else "int8" if int8 else "fp16"
     return Quantized(
-        verdict=tuple(_verdict(Path(output).name, len(int8), outcome, forecast_ms, fp16_ms, accuracy, precision)),
+        verdict=tuple(
+            _verdict(
+                Path(output).name, len(int8), outcome, forecast_ms, fp16_ms, accuracy, precision, bool(floats.fp32)
+            )
+        ),
         output=Path(output).name,
         precision="int8" if int8 else "fp16",
         forecast_ms=forecast_ms,
@@ -262,10 +266,12 @@ def _verdict(
     fp16_ms: float | None,
     accuracy: Accuracy | None,
     precision: str,
+    keeps_fp32: bool,
 ) -> Iterator[str]:
     if int8_layers and forecast_ms and fp16_ms:
         speed = f"a forecast {duration(forecast_ms)}, {fp16_ms / forecast_ms:.2f}x as fast as FP16"
-        yield f"Wrote {name} with {counted(int8_layers, 'layer')} in INT8: {speed}."
+        baseline = " with the same FP32 nodes" if keeps_fp32 else ""
+        yield f"Wrote {name} with {counted(int8_layers, 'layer')} in INT8: {speed}{baseline}."
     elif precision == "int8":
         why = (
             "No placement that pays holds the tolerance"

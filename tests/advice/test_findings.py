@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 import roofline
@@ -89,3 +90,13 @@ def test_findings_on_a_measured_engine(recorded, tmp_path):
     assert found["tensor-cores"] == (profile[5]["name"],)
     assert found["fallback"] == (profile[7]["name"],)
     assert found["efficiency"] == (profile[9]["name"],)
+
+
+@pytest.mark.parametrize(("pin", "mentioned"), [({}, False), ({"y": "fp32"}, True)])
+def test_the_verdict_counts_the_layers_that_a_mixed_graph_keeps_in_fp32(pin, mentioned, tmp_path):
+    body = "c = Conv(x, w) r = Relu(c) y = Conv(r, v)"
+    source = model("(float[32,256,56,56] x) => (float y)", body, w=(256, 256, 3, 3), v=(256, 256, 3, 3))
+    onnx.save(source, tmp_path / "m.onnx")
+    roofline.quantize(tmp_path / "m.onnx", tmp_path / "half.onnx", precision="fp16", pin=pin)
+    result = roofline.analyze(tmp_path / "half.onnx", "t4")
+    assert any("keeps in FP32" in sentence for sentence in result.advice.verdict) == mentioned
