@@ -59,7 +59,7 @@ class LayerResult:
     arithmetic: str = ""  # how `macs` comes about
     reason: str = ""  # why a reformat or copy exists, or why a row is opaque or unmatched
     tactic: str = ""
-    parts: tuple["LayerResult", ...] = ()  # an opaque region's predicted kernels, each with its `estimated_ms`
+    parts: "tuple[LayerResult, ...]" = ()  # an opaque region's predicted kernels, each with its `estimated_ms`
     estimated_ms: float | None = None  # a part's share of its region's measured time, by forecast
 
     @property

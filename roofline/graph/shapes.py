@@ -64,6 +64,8 @@ def _by_onnx(operation: Operation, inputs: Sequence[Form | None], opsets: dict[s
         domain=domain,
     )
     node.attribute.extend(item for item in operation.proto.attribute if item.name in schema.attributes)
+    if op == "STFT" and "onesided" not in operation.attrs:  # up to ONNX 1.23, its rule has the wrong default
+        node.attribute.append(helper.make_attribute("onesided", 1))
     values = {
         name: numpy_helper.from_array(value)
         for name, form in given.items()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from roofline.errors import RooflineError
 from roofline.graph.ir import Array
@@ -22,7 +22,7 @@ class Session:
             raise RooflineError(
                 'Running samples needs ONNX Runtime. Install roofline with its "quantize" extra.'
             ) from error
-        model = model.copy()
+        model = _dividing_in_fp32(model)
         outputs = model.proto.graph.output
         self.outputs = [value.name for value in outputs]
         outputs.extend(
@@ -54,3 +54,17 @@ class Session:
         except Exception as error:
             raise RooflineError(f"The model does not run on a sample from {sample.file}: {str(error)[:400]}") from error
         return results
+
+
+def _dividing_in_fp32(source: Editable) -> Editable:
+    """A copy in which QuantizeLinear takes FP32. Given FP16, ONNX Runtime 1.23 truncates where it should round."""
+    model = source.copy()
+    halves = {name for name, value in model.constants().items() if value.dtype == np.float16}
+    nodes = model.proto.graph.node
+    for index, node in reversed(list(enumerate(nodes))):
+        if node.op_type == "QuantizeLinear" and not node.domain and node.input[1] in halves:
+            for position in (0, 1):
+                wide = f"{node.output[0]}/fp32 input {position}"
+                nodes.insert(index, helper.make_node("Cast", [node.input[position]], [wide], to=TensorProto.FLOAT))
+                node.input[position] = wide
+    return model

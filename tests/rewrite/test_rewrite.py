@@ -6,6 +6,8 @@ from onnx import TensorProto
 import roofline
 from roofline.advice.variants import Variants
 from roofline.layers.placement import UNQUANTIZED, Placement
+from roofline.quantization.runtime import Session
+from roofline.quantization.samples import Sample
 from roofline.rewrite import weights
 from roofline.rewrite.precision import rewrite
 from roofline.rewrite.weights import open_model
@@ -60,7 +62,7 @@ def test_the_written_plan_is_the_plan(seed, floats, tmp_path):
     assert followed.forecast_ms == pytest.approx(planned.forecast_ms, rel=0.02)
     shape = workload(proto).graph.inputs[0].shape
     feeds = {"x": np.random.default_rng(seed).standard_normal(shape, np.float32)}
-    assert close(run(proto, feeds)[0], run(path, feeds)[0], 0.15)
+    assert close(run(proto, feeds)[0], Session(open_model(path), exact=True).run(Sample(feeds, None, ""))[0], 0.15)
 
 
 @pytest.mark.parametrize(
