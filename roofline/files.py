@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from roofline.errors import RooflineError
@@ -42,6 +42,15 @@ def replacing(path: PathLike) -> Iterator[Path]:
             draft.unlink()
 
 
+@contextmanager
+def writing_together(files: Iterable[tuple[PathLike, bytes]]) -> Iterator[None]:
+    """Drafts every file. None takes its place unless all are written and the block succeeds."""
+    with ExitStack() as stack:
+        for path, content in files:
+            stack.enter_context(replacing(path)).write_bytes(content)
+        yield
+
+
 def refuse_overwriting(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
     read = [Path(path) for path in inputs if path is not None and Path(path).is_file()]
     written: set[Path] = set()
@@ -58,3 +67,8 @@ def refuse_overwriting(outputs: Iterable[PathLike | None], inputs: Iterable[Path
 def write_file(path: PathLike, content: str | bytes) -> None:
     with replacing(path) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def write_files(files: Iterable[tuple[PathLike, bytes]]) -> None:
+    with writing_together(files):
+        pass

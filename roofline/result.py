@@ -11,6 +11,7 @@ import msgspec
 
 from roofline.errors import RooflineError
 from roofline.files import PathLike, read_text, write_file
+from roofline.grouping import grouped
 
 SCHEMA = 1
 
@@ -84,10 +85,8 @@ class LayerResult:
 
 def repeated_blocks(layers: Iterable[LayerResult]) -> list[list[LayerResult]]:
     """The same layer of repeated blocks together, and the group that takes longest first."""
-    groups: dict[tuple[object, ...], list[LayerResult]] = {}
-    for x in layers:
-        groups.setdefault((x.kind, x.family, x.precision, x.macs, x.flops, x.bytes), []).append(x)
-    return sorted(groups.values(), key=lambda group: -sum(layer.ms for layer in group))
+    groups = grouped(layers, lambda x: (x.kind, x.family, x.precision, x.macs, x.flops, x.bytes))
+    return sorted(groups, key=lambda group: -sum(layer.ms for layer in group))
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,3 +30,7 @@ def dims(shape: Sequence[int]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def signed_duration(ms: float) -> str:
+    return f"{'+' * (ms > 0)}{duration(ms)}"

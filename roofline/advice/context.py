@@ -1,9 +1,7 @@
 """What the findings are drawn from, and what they share."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from roofline.advice.variants import Variants, rest_precision
 from roofline.result import LayerResult, Run
@@ -12,7 +10,6 @@ from roofline.roof.cost import predicted_run
 from roofline.roof.hardware import Hardware
 from roofline.units import counted
 
-Item = TypeVar("Item")
 NOTICEABLE = 0.01  # of the model's time
 
 
@@ -50,13 +47,6 @@ class Context:
     def best_known(self, precision: str) -> Run:
         measured = (run for run in self.runs if run.precision == precision and run.source == "measured")
         return next(measured, None) or self.predicted(precision)
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    groups: dict[Hashable, list[Item]] = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return list(groups.values())
 
 
 def label(names: Sequence[str]) -> str:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from roofline.advice.context import NOTICEABLE, grouped, label
+from roofline.advice.context import NOTICEABLE, label
 from roofline.graph.ir import BITS
+from roofline.grouping import grouped
 from roofline.result import Finding, LayerResult, Run, repeated_blocks
 from roofline.roof.anchor import PROFILER_MS
 from roofline.units import counted, duration, scaled

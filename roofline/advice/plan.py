@@ -14,14 +14,13 @@ from roofline.errors import RooflineError
 from roofline.graph.ir import FLOATS, Tensor
 from roofline.layers.flow import Flow
 from roofline.layers.kernel import CONTRACTIONS, Kernel
-from roofline.layers.placement import Placement
+from roofline.layers.placement import INT4_BLOCK, Placement
 from roofline.layers.precision import Demand, Engine, has_8_bit_kernel
 from roofline.roof.forecast import total_ms
 from roofline.roof.hardware import Hardware
 
 WORTHWHILE = 1.05  # a smaller speed-up is within the forecast's error, and not worth risking accuracy for
 _FP8_TAPS = 32  # TensorRT has no FP8 kernel for a larger window
-INT4_BLOCK = 64
 _WITH_WEIGHTS = ("Conv", "MatMul", "Gemm")  # with Q/DQ on a ConvTranspose, TensorRT 8 may fail to build
 _WITHOUT_WEIGHTS = frozenset(
     "MaxPool AveragePool GlobalAveragePool GlobalMaxPool ReduceMean Concat Resize Split Slice Add Mul Relu "

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from roofline.advice.context import NOTICEABLE, Context, grouped, label
+from roofline.advice.context import NOTICEABLE, Context, label
 from roofline.advice.plan import WORTHWHILE, candidates
 from roofline.advice.variants import Variant
+from roofline.grouping import grouped
 from roofline.layers.kernel import Kernel
 from roofline.layers.placement import Placement
 from roofline.layers.precision import Demand
@@ -89,7 +90,7 @@ def _limited(layer: LayerResult, hardware: Hardware) -> str:
         return f"a copy of {scaled(layer.bytes, 'B')}"
     # Of its tensor-core and CUDA-core work, the part that takes longer. Name it where the table's figure differs.
     flops = layer.compute_ms * layer.peak_tflops * 1e9
-    part = "matrix " if math.isclose(flops, 2 * layer.macs) else "vector "
+    part = "matrix " if math.isclose(flops, layer.matrix_flops) else "vector "
     intensity = figure(flops / layer.bytes)
     unit = "FLOP/B" if intensity == figure(layer.intensity) else f"{part}FLOP/B"
     ridge = layer.peak_tflops * 1000 / hardware.bandwidth_gbs

@@ -1,10 +1,10 @@
 """A review of the Q/DQ nodes that a graph already has."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from roofline.advice.context import NOTICEABLE, Context, grouped, label
+from roofline.advice.context import NOTICEABLE, Context, label
 from roofline.graph.ir import Node, Tensor
+from roofline.grouping import grouped
 from roofline.layers.flow import is_integer_op
 from roofline.layers.placement import Edge, Placement
 from roofline.result import Finding
@@ -57,9 +57,7 @@ def review_pairs(context: Context) -> Iterator[Finding]:
     nodes = {node.name: node for node in flow.nodes}
 
     def time_without(placement: Placement, edges: list[Edge]) -> float:
-        readers = {name for name, _ in edges}
-        weights = {edge: dtype for edge, dtype in placement.weights.items() if edge[0] not in readers}
-        reduced = replace(placement, activations=placement.activations - set(edges), weights=weights)
+        reduced = placement.without(edges)
         return total_ms(variants.engine(context.floats, reduced).layers(reduced), hardware)
 
     def root(edge: Edge) -> Tensor:

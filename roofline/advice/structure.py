@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from roofline.advice.context import NOTICEABLE, Context, grouped, label, subject
+from roofline.advice.context import NOTICEABLE, Context, label, subject
 from roofline.advice.hazards import fp16_hazards
+from roofline.grouping import grouped
 from roofline.layers.fusion import fusable_head
 from roofline.layers.kernel import CONTRACTIONS
 from roofline.layers.layer import Layer

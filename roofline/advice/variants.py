@@ -1,12 +1,13 @@
 """One model at one shape, in each precision that can be asked for."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from roofline.advice.hazards import fp16_hazards
 from roofline.advice.plan import Pinned, candidates, choose_plan, match_pins
 from roofline.errors import RooflineError
+from roofline.graph.ir import Node
 from roofline.layers.flow import Flow
 from roofline.layers.fusion import fuse
 from roofline.layers.kernel import CONTRACTIONS, Kernel
@@ -106,12 +107,18 @@ class Variants:
         return any(node.op == "Softmax" for node in self.flow.nodes)
 
 
-def guarded(workload: Workload, pin: Mapping[str, str] | None) -> Variants:
-    """As it is built and shipped: with the nodes that FP16 would break held in FP32, unless the user pins them."""
-    variants = Variants(workload, pin)
+def guarded(
+    variants: Variants, guards: Mapping[str, list[Node]] | None = None, moved_back: Iterable[str] = ()
+) -> Variants:
+    """As it is built and shipped: with the nodes that FP16 would break held in FP32, unless the user pins them.
+
+    With no `guards` from samples, they are those that the graph's structure shows.
+    """
     pinned = variants.pinned
-    hazards = {node.name for nodes in fp16_hazards(variants.flow).values() for node in nodes}
-    return Variants(workload, replace(pinned, fp32=pinned.fp32 | (hazards - pinned.fp16 - pinned.quantized)))
+    guards = fp16_hazards(variants.flow) if guards is None else guards
+    fp32 = {node.name for nodes in guards.values() for node in nodes} - pinned.fp16 - pinned.quantized
+    fp16 = set(moved_back) - pinned.quantized
+    return Variants(variants.flow.workload, replace(pinned, fp16=pinned.fp16 | fp16, fp32=pinned.fp32 | fp32))
 
 
 def rest_precision(hardware: Hardware) -> str:

@@ -100,10 +100,10 @@ def shape_tensors(model: Model) -> dict[str, int]:
 
 def build_shapes(model: Model, inputs: Sequence[Tensor]) -> dict[str, Shape]:
     """What TensorRT must be told to build for these inputs: dynamic shapes, and the values of shape tensors."""
-    declared = declared_inputs(model)
+    declared, valued = declared_inputs(model), shape_tensors(model)
     shapes = {tensor.name: tensor.shape for tensor in inputs if not is_static(declared[tensor.name])}
     given = {t.name: value for t in inputs if t.dtype != "bool" and (value := t.value) is not None}
-    return shapes | {name: tuple(map(int, value.flat)) for name, value in given.items() if name in shape_tensors(model)}
+    return shapes | {name: tuple(map(int, value.flat)) for name, value in given.items() if name in valued}
 
 
 def resolve_inputs(model: Model, pins: Pins) -> Inputs:

@@ -1,12 +1,13 @@
 """Where a graph is quantized: what its Q/DQ nodes say, what the plan decides, and what the rewriter writes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 from roofline.graph.ir import BITS, FLOATS, Node, Tensor
 from roofline.layers.flow import TRANSPARENT, Flow, is_integer_op
 from roofline.work.rules import data_inputs
 
+INT4_BLOCK = 64  # weights along the depth that share a scale
 Edge = tuple[str, int]  # a node's name, and the position of one of its inputs
 
 
@@ -20,6 +21,12 @@ class Placement:
     @property
     def quantizes(self) -> bool:
         return bool(self.activations or self.weights)
+
+    def without(self, edges: Collection[Edge]) -> "Placement":
+        """With no pair on these inputs, nor on the weights of the nodes that read them."""
+        readers = {name for name, _ in edges}
+        weights = {edge: dtype for edge, dtype in self.weights.items() if edge[0] not in readers}
+        return replace(self, activations=self.activations.difference(edges), weights=weights)
 
 
 UNQUANTIZED = Placement()

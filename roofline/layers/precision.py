@@ -7,7 +7,7 @@ from enum import IntFlag
 from typing import Literal
 
 from roofline.graph.ir import BITS, FLOATS, Node, Tensor, size_in_bytes
-from roofline.layers.flow import Flow
+from roofline.layers.flow import TRANSPARENT, Flow
 from roofline.layers.kernel import CONTRACTIONS, CONVOLUTIONS, Access, Kernel, describe
 from roofline.layers.layer import Layer, conversion, kernel_layer
 from roofline.layers.placement import Edge, Placement
@@ -212,7 +212,7 @@ class Engine:
         for layer in layers:
             weights = {operand.name: operand.dtype for operand in layer.operands if operand.role == "weight"}
             for node in layer.nodes:
-                if self.flow.family(node) in ("view", "qdq"):
+                if self.flow.family(node) in TRANSPARENT:
                     continue
                 kernel = describe(self.flow, [node], in_place=False)
 

@@ -3,7 +3,6 @@
 import itertools
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from onnx import ModelProto
 from roofline.advice.variants import Variant, Variants, guarded, parse_precisions
 from roofline.analysis.analyze import review
 from roofline.errors import RooflineError
-from roofline.files import PathLike, replacing
+from roofline.files import PathLike, write_files
 from roofline.graph.inputs import Pins, build_shapes
 from roofline.graph.model import Model, read_model
 from roofline.graph.ranges import POINTS, ShapeRange, check_ranges
@@ -63,7 +62,7 @@ def measure(
     pins = Pins(batch, shapes or {}, dims or {}, values or {})
     check_ranges(parsed, ranges)
     workload = count(resolve(parsed, ranges[0].pins("opt", pins) if ranges else pins))
-    variants = guarded(workload, pin)
+    variants = guarded(Variants(workload, pin))
     folder = Path(output) if output is not None else default_folder(parsed.name)
     finished, failures = [], []
     with Gpu() as gpu:
@@ -114,9 +113,7 @@ def _save(folder: Path, files: dict[str, bytes]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise RooflineError(f"Cannot make the folder {folder}: {error.strerror}.") from error
-    with ExitStack() as stack:
-        for name, content in files.items():
-            stack.enter_context(replacing(folder / name)).write_bytes(content)
+    write_files((folder / name, content) for name, content in files.items())
 
 
 def buildable(source: Editable, variant: Variant, variants: Variants, *, typed: bool) -> tuple[Editable, BuildOptions]:

@@ -130,20 +130,15 @@ def _matrix_rates(tensorrt: TensorRT, gpu: Gpu, progress: Progress) -> dict[str,
     for precision in (name for name, first in _FIRST_WITH.items() if gpu.capability >= first):
         progress(f"matrix rate in {precision.upper()}")
         with contextlib.suppress(RooflineError):  # this TensorRT has no such kernel for this GPU
-            rates[precision] = round(max(_matrix_rate(tensorrt, gpu, precision, shape) for shape in _shapes(gpu)), 1)
+            rates[precision] = round(_matrix_rate(tensorrt, gpu, precision), 1)
     if not rates:
         raise tensorrt.failure("build a matrix product")
     return rates
 
 
-def _shapes(gpu: Gpu) -> list[tuple[int, int, int]]:
-    """Rows, columns and depth, with whole waves of 128 x 256 tiles."""
-    return [(128 * gpu.sms, 2048, 4096)]
-
-
-def _matrix_rate(tensorrt: TensorRT, gpu: Gpu, precision: str, shape: tuple[int, int, int]) -> float:
+def _matrix_rate(tensorrt: TensorRT, gpu: Gpu, precision: str) -> float:
     """By the product's own row in the profile, which leaves out the conversions around it."""
-    rows, columns, depth = shape
+    rows, columns, depth = 128 * gpu.sms, 2048, 4096  # whole waves of 128 x 256 tiles
     quantized = precision in ("int8", "fp8")
     floats = "fp16" if quantized else precision
     code = DTYPE_CODES[floats if tensorrt.typed else "fp32"]

@@ -7,7 +7,7 @@ from roofline.errors import RooflineError
 from roofline.files import PathLike
 from roofline.result import LayerResult, Result, Run, load
 from roofline.studies import Diff, LayerChange
-from roofline.units import dims, duration
+from roofline.units import dims, duration, signed_duration
 
 # These land in different layers from build to build, and would tie unrelated layers together.
 _LOOSE = ("QuantizeLinear", "DequantizeLinear", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
@@ -25,10 +25,7 @@ def diff(before: Result | PathLike, after: Result | PathLike, *, precision: str 
     verdict = [f"B is {direction}: {duration(run_a.ms)} to {duration(run_b.ms)}."]
     if changes and changes[0].delta_ms:
         top = changes[0]
-        verdict.append(
-            f"The largest change, {'+' * (top.delta_ms > 0)}{duration(top.delta_ms)}, "
-            f"is in {(top.after or top.before)[0]}."
-        )
+        verdict.append(f"The largest change, {signed_duration(top.delta_ms)}, is in {(top.after or top.before)[0]}.")
     return Diff(
         verdict=tuple(verdict),
         before=_label(a, run_a),

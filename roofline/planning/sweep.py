@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from roofline.advice.context import grouped
 from roofline.advice.plan import WORTHWHILE
 from roofline.advice.variants import Variants, parse_precisions
 from roofline.analysis.analyze import predict
@@ -14,6 +13,7 @@ from roofline.graph.inputs import Pins, shape_tensors
 from roofline.graph.model import ModelSource, read_model
 from roofline.graph.ranges import POINTS, ShapeRange, Shapes, check_ranges
 from roofline.graph.resolve import resolve
+from roofline.grouping import grouped
 from roofline.planning.changes import changes_along
 from roofline.planning.memory import peak_activation_bytes, weight_bytes
 from roofline.planning.traffic import advise_ranges, trtexec_options

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from onnx import ModelProto
 
 from roofline.advice.plan import candidates
-from roofline.advice.variants import Variants
+from roofline.advice.variants import Variants, guarded
 from roofline.errors import RooflineError
-from roofline.files import PathLike, refuse_overwriting, replacing, write_file
+from roofline.files import PathLike, refuse_overwriting, write_file, writing_together
 from roofline.graph.inputs import Pins, build_shapes, shape_tensors
 from roofline.graph.ir import Graph, Node
 from roofline.graph.model import Model, read_model
@@ -90,36 +89,33 @@ def quantize(
     calibration = _calibration(source, reference, variants, checker, precision, method, percentile, cache)
     masks = mask_constants(reference)
     guards = find_guards(variants.flow, calibration.ranges, masks, reference.constants())
-    guarded = _guarded(variants, guards, () if checker else calibration.moved_back)
+    safe = guarded(variants, guards, () if checker else calibration.moved_back)
     if clip_softmax is not None:
         cap_softmax_inputs(reference, clip_softmax)
     if tensorrt == 8 and not any(node.op == "Softmax" for nodes in guards.values() for node in nodes):
         clamp_masks(reference)
 
     def build(placement: Placement) -> Editable:
-        limits = shared_limits(guarded.flow, placement, calibration.all_limits())
+        limits = shared_limits(safe.flow, placement, calibration.all_limits())
         return rewrite(reference, "fp32" if tensorrt == 8 else "fp16", placement, limits.__getitem__)
 
-    floats = Placement(fp32=guarded.pinned.fp32)
-    search = Search(guarded, hardware, calibration.all_limits()) if hardware and precision == "int8" else None
+    floats = Placement(fp32=safe.pinned.fp32)
+    search = Search(safe, hardware, calibration.all_limits()) if hardware and precision == "int8" else None
     outcome = search.run(reference, checker, tolerance) if search else Outcome([((), floats)])
     held, placement, result, accuracy = _first_within(outcome.plans, build, checker, tolerance)
 
-    layers = guarded.engine("fp16", floats).layers(placement)
+    layers = safe.engine("fp16", floats).layers(placement)
     int8 = [layer for layer in layers if layer.precision == "int8" and layer.kind == "kernel"]
     inside = {node.name for layer in int8 for node in layer.nodes}
-    excluded = tuple(node.name for node in guarded.flow.nodes if node.name not in inside)
+    excluded = tuple(node.name for node in safe.flow.nodes if node.name not in inside)
     # ModelOpt reads each name as a regular expression.
     files = {trt_cache: to_tensorrt_cache(calibration), exclude_list: "".join(f"^{re.escape(n)}$\n" for n in excluded)}
     if search and checker and calibration.model:
         files[cache] = to_json(replace(calibration, moved_back=tuple(held))).decode()
-    with ExitStack() as stack:
-        for path, text in files.items():
-            if path is not None:
-                stack.enter_context(replacing(path)).write_bytes(text.encode())
+    with writing_together((path, text.encode()) for path, text in files.items() if path is not None):
         result.save(output)
 
-    forecast_ms, fp16_ms = (_forecast(guarded, hardware, p) for p in (placement, floats))
+    forecast_ms, fp16_ms = (_forecast(safe, hardware, p) for p in (placement, floats))
     flags = "as-is" if tensorrt > 8 else "int8" if int8 else "fp16"
     return Quantized(
         verdict=tuple(
@@ -215,14 +211,6 @@ def _calibration(
         found = replace(found, model=digest(source))
         write_file(cache, to_json(found))
     return found
-
-
-def _guarded(variants: Variants, guards: Mapping[str, list[Node]], moved_back: Iterable[str]) -> Variants:
-    """The user's own pins win over a guard."""
-    pinned = variants.pinned
-    names = {node.name for nodes in guards.values() for node in nodes} - pinned.fp16 - pinned.quantized
-    fp16 = pinned.fp16 | (set(moved_back) - pinned.quantized)
-    return Variants(variants.flow.workload, replace(pinned, fp16=fp16, fp32=pinned.fp32 | names))
 
 
 def _forecast(variants: Variants, hardware: Hardware | None, placement: Placement) -> float | None:

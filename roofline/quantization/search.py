@@ -86,9 +86,7 @@ class Search:
         full_ms = self._ms(full)
 
         def worth(name: str) -> float:
-            option = self.options[name]
-            weights = {edge: dtype for edge, dtype in full.weights.items() if edge not in option.weights}
-            without = replace(full, activations=full.activations - option.activations, weights=weights)
+            without = full.without(self.options[name].activations)
             return sensitivity[name] / max(self._ms(without) - full_ms, full_ms / 1000)
 
         free = [name for name in sensitivity if self.members[name].isdisjoint(self.pinned.quantized)]

@@ -1,13 +1,12 @@
 """Sends any result to the renderers that were asked for."""
 
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 from rich.text import Text
 
 from roofline.errors import RooflineError
-from roofline.files import PathLike, replacing
+from roofline.files import PathLike, write_files
 from roofline.report import csv, hardware, studies, terminal
 from roofline.report.document import Document, to_markdown, to_terminal
 from roofline.result import HardwareSummary, Result, to_json
@@ -20,10 +19,7 @@ _PLOT_FORMATS = ("png", "svg", "pdf")
 def write_report(result: Reportable, **files: PathLike | None) -> None:
     """Writes any of `json`, `csv`, `html`, `plot` and `markdown`: all of them, or none. "-" is standard output."""
     contents = [(path, _render(result, kind, Path(path))) for kind, path in files.items() if path is not None]
-    with ExitStack() as stack:
-        for path, content in contents:
-            if str(path) != "-":
-                stack.enter_context(replacing(path)).write_bytes(content)
+    write_files((path, content) for path, content in contents if str(path) != "-")
     for path, content in contents:
         if str(path) == "-":
             sys.stdout.buffer.write(content)

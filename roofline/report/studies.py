@@ -2,21 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from roofline.grouping import grouped
 from roofline.report.chart import Curve, LineChart, roofs, tflops
 from roofline.report.document import Document, Table
 from roofline.result import repeated_blocks
 from roofline.studies import Diff, Quantized, Sizing, Sweep, SweepPoint
-from roofline.units import counted, duration, figure, scaled
+from roofline.units import counted, duration, figure, scaled, signed_duration
 
 _PATHS = 6  # one for each colour of the palette
 
 
 def _several(names: Sequence[str]) -> str:
     return names[0] + (f" +{len(names) - 1}" if len(names) > 1 else "")
-
-
-def _signed(ms: float) -> str:
-    return f"{'+' * (ms > 0)}{duration(ms)}"
 
 
 def sweep_document(sweep: Sweep) -> Document:
@@ -61,18 +58,15 @@ def sweep_document(sweep: Sweep) -> Document:
 
 def _times(device: str, points: list[SweepPoint]) -> Table:
     precisions = list(dict.fromkeys(point.precision for point in points))
-    rows: dict[str, list[SweepPoint]] = {}
-    for point in points:
-        rows.setdefault(point.label, []).append(point)
 
-    def cells(label: str, row: list[SweepPoint]) -> Iterator[str]:
+    def cells(row: list[SweepPoint]) -> Iterator[str]:
         fastest = min(row, key=lambda point: (point.fits is False, point.forecast_ms))
-        yield label
+        yield fastest.label
         yield from (duration(point.forecast_ms) if point.fits is not False else "no room" for point in row)
         yield from (figure(fastest.per_second), scaled(fastest.weight_bytes + fastest.activation_bytes, "B"))
 
     columns = ["Shape", *(f">{name.upper()}" for name in precisions), ">Best, a second", ">Its memory"]
-    return Table(device, columns, [list(cells(label, row)) for label, row in rows.items()])
+    return Table(device, columns, [list(cells(row)) for row in grouped(points, lambda point: point.label)])
 
 
 def _curves(sweep: Sweep, title: str, unit: str, value: Callable[[SweepPoint], float]) -> LineChart:
@@ -142,7 +136,13 @@ def sizing_document(sizing: Sizing) -> Document:
 
 def diff_document(diff: Diff) -> Document:
     rows = [
-        [_several(c.after or c.before), duration(c.before_ms), duration(c.after_ms), _signed(c.delta_ms), c.note]
+        [
+            _several(c.after or c.before),
+            duration(c.before_ms),
+            duration(c.after_ms),
+            signed_duration(c.delta_ms),
+            c.note,
+        ]
         for c in diff.layers
         if c.delta_ms or c.note
     ]

@@ -9,11 +9,10 @@ from onnx import TensorProto, helper
 
 from roofline.errors import RooflineError
 from roofline.graph.ir import Array
-from roofline.layers.placement import Edge, Placement
+from roofline.layers.placement import INT4_BLOCK, Edge, Placement
 from roofline.rewrite.weights import Editable, set_nodes
 
 LARGEST = {"int8": 127.0, "fp8": 448.0, "int4": 7.0}
-INT4_BLOCK = 64
 _TYPES = {"int8": TensorProto.INT8, "fp8": TensorProto.FLOAT8E4M3FN, "int4": TensorProto.INT4}
 _OPSETS = {"int8": 13, "fp8": 19, "int4": 21}
 _SMALLEST_SCALE = 2.0**-23  # FP16 still holds it

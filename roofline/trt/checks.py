@@ -15,7 +15,8 @@ _MOST_UNMATCHED, _MOST_MISSING = 0.25, 0.10  # of the time, and of the MACs
 
 def recorded_pins(recording: Recording, model: Model, pins: Pins) -> Pins:
     """The user's pins, completed from the files. Refuses pins that the files contradict."""
-    declared = {name: shape for name, shape in declared_inputs(model).items() if name not in shape_tensors(model)}
+    valued = shape_tensors(model)
+    declared = {name: shape for name, shape in declared_inputs(model).items() if name not in valued}
     given = pins.batch is not None or pins.dims or not declared.keys().isdisjoint(pins.shapes)
     recorded = dict(recording.input_shapes or ({} if given else recording.default_shapes))
     if len(recorded) == len(declared) == 1:  # exporters name a lone input as they please

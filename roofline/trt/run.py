@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from roofline.errors import RooflineError
 from roofline.graph.ir import Node
+from roofline.grouping import grouped
 from roofline.layers.flow import Flow
 from roofline.layers.layer import Layer
 from roofline.result import LayerResult, Run
@@ -30,25 +31,22 @@ def matched_layers(
 ) -> list[LayerResult]:
     """`predicted` is the model in the engine's precision. It says what an opaque region holds."""
     by_node = {node: layer for layer in predicted if layer.kind == "kernel" for node in layer.nodes}
-    layers = {m.row.name: measured_layer(m, flow, by_node, fallback) for m in matches if m.kind == "kernel"}
+    kernels = {i: measured_layer(m, flow, by_node, fallback) for i, m in enumerate(matches) if m.kind == "kernel"}
+    by_name = {layer.name: layer for layer in kernels.values()}
     results = []
-    for match in matches:
+    for index, match in enumerate(matches):
         if match.kind == "region":
             results.append(_region(match, flow, by_node, fallback, hardware))
         elif match.kind == "overhead" and not match.row.type and match.row.ms:
-            results.append(place(inferred_reformat(match, flow, layers, fallback), hardware))
+            results.append(place(inferred_reformat(match, flow, by_name, fallback), hardware))
         else:
-            results.append(place(measured_layer(match, flow, by_node, fallback), hardware))
+            results.append(place(kernels.get(index) or measured_layer(match, flow, by_node, fallback), hardware))
     return results
 
 
 def _region(match: Match, flow: Flow, by_node: dict[Node, Layer], fallback: str, hardware: Hardware) -> LayerResult:
-    groups: dict[int, list[Node]] = {}
-    for node in match.owned:
-        groups.setdefault(id(by_node.get(node, node)), []).append(node)
-    layers = [
-        measured_layer(Match(Row(nodes[0].name), owned=nodes), flow, by_node, fallback) for nodes in groups.values()
-    ]
+    groups = grouped(match.owned, lambda node: id(by_node.get(node, node)))
+    layers = [measured_layer(Match(Row(nodes[0].name), owned=nodes), flow, by_node, fallback) for nodes in groups]
     parts = tuple(place(layer, hardware) for layer in layers)
     flops, size = sum(part.flops for part in parts), sum(part.bytes for part in parts)
     compute_ms, memory_ms = sum(part.compute_ms for part in parts), sum(part.memory_ms for part in parts)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import roofline
-from roofline.advice.variants import guarded
+from roofline.advice.variants import Variants, guarded
 from roofline.graph.inputs import build_shapes
 from roofline.graph.model import read_model
 from roofline.live.builder import BuildOptions, TensorRT
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("tensorrt_rtx_bindi
 
 def build(source, precision, pin=None):
     counted = workload(source, batch=2)
-    variants = guarded(counted, pin)
+    variants = guarded(Variants(counted, pin))
     variant = variants.get(precision, roofline.load_hardware("rtx4090"))
     editable, options = buildable(open_model(source, allow_random=True), variant, variants, typed=True)
     shapes = build_shapes(read_model(source), counted.graph.inputs)
