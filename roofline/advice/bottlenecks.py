@@ -14,7 +14,7 @@ from roofline.plan.planner import WORTHWHILE
 from roofline.result.analysis import Finding, LayerResult, Run, repeated_blocks
 from roofline.target.target import Target
 from roofline.terms import LIMIT_NAMES, Bound, DType, Family, Kind, Limit, Precision
-from roofline.units import counted, duration, figure, scaled
+from roofline.units import counted, figure, rough_duration, scaled
 from roofline.variants import Variant
 
 _BOTTLENECKS = 12
@@ -64,18 +64,18 @@ def bottlenecks(context: Context, chosen: Run) -> Iterator[Finding]:
             else:
                 saving = max(sum(member.ms for member in known) - sum(quantized[name].ms for name in names), 0.0)
                 moved = f"{scaled(low.bytes, 'B')}, not {scaled(known[0].bytes, 'B')}"
-                why = f"INT8 moves {moved}, and takes a forecast {duration(low.ms)}"
+                why = f"INT8 moves {moved}, and takes a forecast {rough_duration(low.ms)}"
                 why += "" if saving else ", but spares its INT8 neighbours two conversions"
         elif (kernel := by_name.get(layer.name)) and (pairs := pairs_for(variant.engine, kernel, DType.INT8)):
             bounds[DType.INT8], ratio = _if_quantized(variant, kernel, pairs, target)
-            why = f"INT8 would take a forecast {duration(known[0].ms * ratio)}"
+            why = f"INT8 would take a forecast {rough_duration(known[0].ms * ratio)}"
             why += ", and conversions would cost about what that saves" if ratio < 1 else ""
         else:
             why = f"The plan has no INT8 form of this {layer.family} layer"
         action = f"Use INT8 for {label(names)}" if low else f"Keep {label(names)} in {floats.upper()}"
         if low and layer.name in already:
             action, saving = f"Keep {label(names)} in INT8", 0.0
-        time = f"a {'measured' if known[0].measured_ms else 'forecast'} {duration(known[0].ms)}"
+        time = described_time(known[0])
         yield Finding(
             topic="precision",
             action=action,
@@ -130,7 +130,7 @@ def other_formats(context: Context, best_ms: float) -> Iterator[Finding]:
             yield Finding(
                 topic="precision",
                 action=action,
-                reason=f"{why}: {duration(time)} by a forecast that is not validated for it. "
+                reason=f"{why}: {rough_duration(time)} by a forecast that is not validated for it. "
                 f"See --precision {precision}.",
                 saving_ms=best_ms - time,
                 ceiling=True,

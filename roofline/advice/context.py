@@ -9,8 +9,8 @@ from roofline.cost.roofs import predicted_run
 from roofline.ir import Node
 from roofline.result.analysis import LayerResult, Run
 from roofline.target.target import Target
-from roofline.terms import DType, Precision, Source
-from roofline.units import counted, duration
+from roofline.terms import DType, Precision
+from roofline.units import counted, duration, rough_duration, rough_range
 from roofline.variants import Variant, Variants
 
 NOTICEABLE = 0.01  # of the model's time
@@ -63,8 +63,15 @@ class Context:
         return self.variants.own_quantized == DType.INT8
 
 
-def described_time(run: Run) -> str:
-    return f"a {'measured' if run.source == Source.MEASURED else 'forecast'} {duration(run.ms)}"
+def described_time(timed: Run | LayerResult) -> str:
+    return f"a measured {duration(timed.ms)}" if timed.measured else f"a forecast {rough_duration(timed.ms)}"
+
+
+def headline_time(run: Run) -> str:
+    """A forecast comes with its interval."""
+    if run.measured or not run.forecast_low_ms or not run.forecast_high_ms:
+        return described_time(run)
+    return f"{described_time(run)} (likely {rough_range(run.forecast_low_ms, run.forecast_high_ms)})"
 
 
 def time_of(run: Run) -> str:

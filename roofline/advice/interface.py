@@ -6,7 +6,7 @@ from roofline.advice.context import Context, label, time_of
 from roofline.layers.kernel import CONVOLUTIONS
 from roofline.result.analysis import Finding, Run
 from roofline.terms import DType, Kind
-from roofline.units import duration
+from roofline.units import rough_duration
 
 _WORTH_SAYING = 0.05  # of the time
 
@@ -27,7 +27,7 @@ def wide_inputs_and_outputs(context: Context, run: Run) -> Iterator[Finding]:
         casts.sort(key=lambda layer: -layer.ms)
         tensors = [names[o.name] for layer in casts for o in layer.operands if o.name in names]
         share = f"{time / run.layers_ms:.0%} of {time_of(run)}"
-        reason = f"Converting the model's FP32 inputs and outputs takes {duration(time)}, {share}."
+        reason = f"Converting the model's FP32 inputs and outputs takes {rough_duration(time)}, {share}."
         convolves = any(
             flow.family(reader) in CONVOLUTIONS for tensor in graph.inputs for reader in flow.readers[tensor]
         )

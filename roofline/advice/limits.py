@@ -3,12 +3,19 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from roofline.advice.context import NOTICEABLE, described_time, moves_mostly_weights, names_of, subject, time_of
+from roofline.advice.context import (
+    NOTICEABLE,
+    headline_time,
+    moves_mostly_weights,
+    names_of,
+    subject,
+    time_of,
+)
 from roofline.grouping import grouped
 from roofline.result.analysis import Finding, Gains, LayerResult, Run
 from roofline.target.target import Target
 from roofline.terms import LIMIT_NAMES, Family, Limit
-from roofline.units import counted, duration, scaled
+from roofline.units import counted, rough_duration, scaled, speedup
 
 _MAJORITY = 0.5
 _CLEAR_MAJORITY = 0.6
@@ -64,7 +71,7 @@ _WIDER_PRODUCTS = _Remedy(
 
 def what_limits(run: Run, gains: Gains, whole: str = "this model") -> str:
     shares = run.limit_shares()
-    time = f"{run.precision.upper()} takes {described_time(run)}"
+    time = f"{run.precision.upper()} takes {headline_time(run)}"
     of_it = "of its forecast" if run.measured_ms and not run.profiled_ms else "of it"
     unknown = shares.pop(None, 0.0)
     ranked = list(shares.items())
@@ -99,8 +106,8 @@ def opaque_time(run: Run) -> Iterator[str]:
 
 def what_would_help(run: Run, gains: Gains) -> str:
     return (
-        f"Twice the DRAM bandwidth would make {run.precision.upper()} {gains.twice_bandwidth:.2f}x as fast, "
-        f"twice the tensor rate {gains.twice_tensor_rate:.2f}x, and no launch cost {gains.no_launch_cost:.2f}x."
+        f"Twice the DRAM bandwidth would make {run.precision.upper()} {speedup(gains.twice_bandwidth)} as fast, "
+        f"twice the tensor rate {speedup(gains.twice_tensor_rate)}, and no launch cost {speedup(gains.no_launch_cost)}."
     )
 
 
@@ -182,7 +189,7 @@ def _for_tensor_cores(layers: list[LayerResult], these: str, run: Run, target: T
         topic="sparsity" if sparsity else "operations",
         action="Cut operations: prune to 2:4 sparsity, or use fewer channels" if sparsity else "Cut operations",
         reason=f"The tensor cores limit {these}. Halving those {scaled(sum(x.flops for x in layers), 'FLOP')} "
-        f"lowers the roofline by {duration(spare)} at most.",
+        f"lowers the roofline by {rough_duration(spare)} at most.",
         saving_ms=spare,
         ceiling=True,
         layers=names_of(layers),

@@ -7,7 +7,7 @@ from roofline.cost.anchor import PROFILER_MS
 from roofline.grouping import grouped
 from roofline.result.analysis import Finding, LayerResult, Run, repeated_blocks
 from roofline.terms import BITS, Kind, Precision
-from roofline.units import counted, duration, scaled
+from roofline.units import counted, duration, rough_duration, scaled
 
 _FAR_BELOW = 1.75  # times the forecast, which already allows for launch cost, tiles and padding
 
@@ -60,8 +60,8 @@ def _finding(topic: str, group: list[LayerResult], run: Run) -> Finding:
         ),
         "efficiency": (
             f"Look into {label(names)}",
-            f"It took {took}, where such a layer usually takes {duration(layer.forecast_ms or 0)}. Rebuild with a "
-            "higher optimization level or more workspace.",
+            f"It took {took}, where such a layer usually takes {rough_duration(layer.forecast_ms or 0)}. Rebuild with "
+            "a higher optimization level or more workspace.",
         ),
     }[topic]
     excess = sum(member.ms - (member.forecast_ms or 0) for member in group)

@@ -10,7 +10,7 @@ from roofline.layers.placement import Edge, Placement
 from roofline.opspec import Trait
 from roofline.result.analysis import Finding
 from roofline.terms import DType, Precision, Source
-from roofline.units import counted, duration, scaled
+from roofline.units import counted, rough_duration, scaled
 
 _MOST = 12  # findings of each kind; pricing one means laying out the whole graph again
 
@@ -49,7 +49,7 @@ class _Review:
                 topic="qdq",
                 action=f"Convert the rest of the graph to {self.floats.upper()}, as `roofline quantize` writes it",
                 reason=f"{self.target.tensorrt} takes its types from the graph, so all around the Q/DQ pairs stays "
-                f"FP32. That costs {duration(cost)}.",
+                f"FP32. That costs {rough_duration(cost)}.",
                 saving_ms=cost,
             )
 
@@ -74,7 +74,7 @@ class _Review:
                 topic="qdq",
                 action=f"Add the missing Q/DQ pair on {label([tensor.name for tensor in tensors])}",
                 reason=f"Without it, {readers[0]} reads {scaled(tensors[0].size)} values as {self.floats.upper()}, "
-                f"which costs {duration(cost)} once the other pairs are in place.",
+                f"which costs {rough_duration(cost)} once the other pairs are in place.",
                 saving_ms=cost,
                 layers=writers + readers,
             )
@@ -87,7 +87,7 @@ class _Review:
                     topic="qdq",
                     action=f"Remove the harmful Q/DQ pair before {label(_readers(edges))}",
                     reason=f"It blocks a fusion, or its {self.precision.upper()} kernel and conversions are slower "
-                    f"than {self.floats.upper()}: it costs {duration(cost)}.",
+                    f"than {self.floats.upper()}: it costs {rough_duration(cost)}.",
                     saving_ms=cost,
                     layers=_readers(edges),
                 )

@@ -9,7 +9,7 @@ from roofline.layers.kernel import CONVOLUTIONS
 from roofline.plan.planner import WORTHWHILE
 from roofline.result.analysis import Run
 from roofline.terms import DType, Kind, Precision, Source
-from roofline.units import duration
+from roofline.units import duration, speedup
 
 
 def choose_precision(context: Context, base: Run, *, complete: bool) -> tuple[Precision, str]:
@@ -48,7 +48,7 @@ def _floats_or_int8(context: Context, base: Run, *, complete: bool) -> tuple[Pre
         if run.source == base.source == Source.MEASURED:
             return gain
         low, high = gain_interval(base.ms / run.ms, context.target.constants)
-        return f"{gain} (likely {low:.1f}x to {high:.1f}x)"
+        return f"{gain} (likely {speedup(low)} to {speedup(high)})"
 
     no_convolutions = not context.target.tensorrt.kernels.int8_convolutions
     builds = not rejected and not (no_convolutions and _convolves(own, DType.INT8))
@@ -74,7 +74,8 @@ def _floats_or_int8(context: Context, base: Run, *, complete: bool) -> tuple[Pre
 def _against(run: Run, base: Run) -> str:
     """A measured time beside a ratio would make the ratio seem measured too."""
     forecast = "'s forecast" if run.source == Source.MEASURED and base.source != Source.MEASURED else ""
-    return f"{described_time(run)}, {base.ms / run.ms:.2f}x as fast as {base.precision.upper()}{forecast}"
+    gain = speedup(base.ms / run.ms, measured=run.measured and base.measured)
+    return f"{described_time(run)}, {gain} as fast as {base.precision.upper()}{forecast}"
 
 
 def _convolves(run: Run, dtype: DType) -> bool:

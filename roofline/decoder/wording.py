@@ -7,7 +7,7 @@ from roofline.decoder.server import PREFILL_CHUNK
 from roofline.result.llm import Gain, Llm, LlmPoint
 from roofline.target.hardware import Hardware
 from roofline.terms import BITS
-from roofline.units import counted, duration, figure, scaled
+from roofline.units import counted, rough, rough_duration, scaled, speedup
 
 _NOTABLY_SLOWER = 1.1
 
@@ -30,16 +30,17 @@ def verdict(result: Llm) -> Iterator[str]:
     fitting = [point for point in result.points if point.fits is not False]
     first = fitting[0] if fitting else result.points[0]
     speed = (
-        f"batch {first.batch:,} in {first.precision.upper()}, the first token takes {duration(first.first_token_ms)} "
-        f"and each further one {duration(first.token_ms)}: {figure(first.tokens_per_s)} tokens a second."
+        f"batch {first.batch:,} in {first.precision.upper()}, the first token takes a forecast "
+        f"{rough_duration(first.first_token_ms)} and each further one {rough_duration(first.token_ms)}: "
+        f"{rough(first.tokens_per_s)} tokens a second."
     )
     if fitting:
         yield f"At {speed}"
         fastest = max(fitting, key=lambda point: point.tokens_per_s)
         if fastest is not first:
             yield (
-                f"The most here is {figure(fastest.tokens_per_s)} tokens a second, at batch {fastest.batch:,} in "
-                f"{fastest.precision.upper()}, with {duration(fastest.token_ms)} a token."
+                f"The most here is {rough(fastest.tokens_per_s)} tokens a second, at batch {fastest.batch:,} in "
+                f"{fastest.precision.upper()}, with {rough_duration(fastest.token_ms)} a token."
             )
         yield _memory(result, first)
         yield _crossover(result, first)
@@ -70,7 +71,7 @@ def _narrowed(gain: Gain) -> str:
 
 def _gains(result: Llm) -> str:
     plain, *narrower = (gain for gain in result.gains if gain.batch == result.gains[0].batch)
-    speeds = ", ".join(f"{gain.token_speedup:.2f}x with {_narrowed(gain)}" for gain in narrower)
+    speeds = ", ".join(f"{speedup(gain.token_speedup)} with {_narrowed(gain)}" for gain in narrower)
     return f"Against {plain.precision.upper()}, decoding at batch {plain.batch:,} runs at {speeds}."
 
 
@@ -111,8 +112,8 @@ def notes(result: Llm, decoder: Decoder, hardware: Hardware) -> Iterator[str]:
     served = next((p for p in result.points if p.batch == 1 and BITS[p.precision] == BITS[p.kv_precision] == 16), None)
     if served and result.exported_token_ms and result.exported_token_ms > _NOTABLY_SLOWER * served.token_ms:
         yield (
-            f"Built just as it is exported, the graph takes {duration(result.exported_token_ms)} a token at batch 1, "
-            f"not {duration(served.token_ms)}. `roofline analyze` shows where."
+            f"Built just as it is exported, the graph takes {rough_duration(result.exported_token_ms)} a token at "
+            f"batch 1, not {rough_duration(served.token_ms)}. `roofline analyze` shows where."
         )
     yield from decoder.notes
     if decoder.has_experts:

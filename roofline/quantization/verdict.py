@@ -17,7 +17,7 @@ from roofline.quantization.guards import softmax_ranges
 from roofline.quantization.repairs import applied_repairs, repairs_sentence
 from roofline.result.quantized import Accuracy, Guard, Quantized, SampleCounts, TaskName, Tradeoff
 from roofline.terms import DType
-from roofline.units import counted, duration
+from roofline.units import counted, rough_duration, speedup
 from roofline.variants import Variants
 
 
@@ -101,8 +101,8 @@ def _what_was_written(result: Quantized, conversion: Conversion) -> Iterator[str
         moved = f" {counted(len(result.moved_back), 'layer')} moved back to FP16." if result.moved_back else ""
         yield (
             f"Wrote {result.output} with {counted(len(result.int8_layers), 'layer')} in INT8, calibrated by "
-            f"{result.method}: a forecast {duration(result.forecast_ms)}, "
-            f"{result.fp16_forecast_ms / result.forecast_ms:.2f}x as fast as FP16{baseline}.{moved}"
+            f"{result.method}: a forecast {rough_duration(result.forecast_ms)}, "
+            f"{speedup(result.fp16_forecast_ms / result.forecast_ms)} as fast as FP16{baseline}.{moved}"
         )
         if result.repairs:
             yield repairs_sentence(result.repairs, conversion.outcome.calibration.repairs.losses)

@@ -4,7 +4,7 @@ from roofline.report.chart import Curve, LineChart, Shown, roof_guide
 from roofline.report.document import Document, Mark, Table
 from roofline.result.llm import Llm, LlmPoint, Phase
 from roofline.terms import BITS
-from roofline.units import duration, figure, scaled, spelled_count
+from roofline.units import duration, figure, rough, rough_duration, scaled, speedup, spelled_count
 
 
 def llm_document(result: Llm) -> Document:
@@ -43,10 +43,10 @@ def _speeds(result: Llm, best: LlmPoint | None) -> Table:
         [
             _types(point.precision, point.kv_precision),
             f"{point.batch:,}",
-            duration(point.first_token_ms),
-            duration(point.token_ms),
-            duration(point.token_ms_by_context[-1][1]),
-            figure(point.tokens_per_s),
+            rough_duration(point.first_token_ms),
+            rough_duration(point.token_ms),
+            rough_duration(point.token_ms_by_context[-1][1]),
+            rough(point.tokens_per_s),
             _fits(point.fits),
         ]
         for point in result.points
@@ -88,8 +88,8 @@ def _gains(result: Llm) -> Table:
         [
             _types(gain.precision, gain.kv_precision),
             f"{gain.batch:,}",
-            f"{gain.first_token_speedup:.2f}x",
-            f"{gain.token_speedup:.2f}x",
+            speedup(gain.first_token_speedup),
+            speedup(gain.token_speedup),
             scaled(gain.memory_bytes, "B"),
             _fits(gain.fits),
             _count(gain.largest_batch),
@@ -111,8 +111,8 @@ def _phases(result: Llm, shown: LlmPoint) -> Table:
             f"{point.batch:,}",
             figure(phase.flops / phase.bytes),
             phase.bound,
-            figure(_tflops(phase)),
-            figure(phase.bytes / phase.forecast_ms / 1e6),
+            rough(_tflops(phase)),
+            rough(phase.bytes / phase.forecast_ms / 1e6),
             duration(phase.roofline_ms),
         ]
         for point in result.points

@@ -15,7 +15,7 @@ from roofline.report.causes import CAUSES, shares_by_cause
 from roofline.report.chart import PALETTE, Curve, Level, LineChart, RooflineChart, Shown, roofline_charts
 from roofline.report.text import printable, shortened
 from roofline.result.analysis import Result, Run
-from roofline.units import duration, figure
+from roofline.units import duration_as, figure
 
 _INK = "#333333"
 _MARKERS = {Level.DRAM: "o", Level.L2: "s", Level.TENSORS: "o"}
@@ -113,7 +113,8 @@ def _draw_roofline(axes: Axes, run: Run, chart: RooflineChart) -> None:
         hidden = f"\nnot shown: layers with no FLOPs, {chart.no_flops_share:.0%} of the time"
     moved = "byte of DRAM (●) or of L2 (■), whichever is busier" if len(chart.slopes) > 1 else "byte"
     axes.set(xlim=chart.x_range, ylim=chart.y_range, xlabel=f"FLOPs per {moved}{hidden}")
-    axes.set_title(printable(f"{chart.title} {duration(run.ms)}"), fontsize=10, parse_math=False)
+    time = duration_as(run.ms, measured=run.measured)
+    axes.set_title(printable(f"{chart.title} {time}"), fontsize=10, parse_math=False)
 
 
 def _draw_roofs(axes: Axes, chart: RooflineChart) -> None:

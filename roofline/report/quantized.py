@@ -2,13 +2,13 @@
 
 from roofline.report.document import Document, Mark, Table
 from roofline.result.quantized import Quantized
-from roofline.units import counted, duration, figure
+from roofline.units import counted, figure, rough_duration
 
 
 def quantized_document(result: Quantized) -> Document:
     guards = [
         f"{_staying(guard.nodes)}: {guard.reason}."
-        + ("" if guard.cost_ms is None else f" That costs a forecast {duration(guard.cost_ms)}.")
+        + ("" if guard.cost_ms is None else f" That costs a forecast {rough_duration(guard.cost_ms)}.")
         for guard in result.guards
     ]
     return Document(
@@ -38,7 +38,7 @@ def _facts(result: Quantized) -> list[str]:
 
 
 def _plan_tables(result: Quantized) -> list[Table]:
-    tried = [[str(plan.int8_layers), duration(plan.forecast_ms), f"{plan.loss:.2%}"] for plan in result.tradeoffs]
+    tried = [[str(plan.int8_layers), rough_duration(plan.forecast_ms), f"{plan.loss:.2%}"] for plan in result.tradeoffs]
     written = {row: Mark.CHOSEN for row, plan in enumerate(result.tradeoffs) if plan.written}
     legend = "The losses are on the samples that pick the plan." + (" The marked plan was written." if written else "")
     moved = [[name, _alone(result, name), "accuracy"] for name in result.moved_back]

@@ -8,7 +8,7 @@ from roofline.report.document import Document, Mark, Table
 from roofline.result.analysis import repeated_blocks
 from roofline.result.studies import Change, DeviceFit, Diff, SizedModel, Sizing, Sweep, SweepPoint
 from roofline.terms import Precision
-from roofline.units import counted, duration, figure, scaled, signed_duration, spelled_count
+from roofline.units import counted, duration, figure, rough, rough_duration, scaled, signed_duration, spelled_count
 
 _NOTICEABLE = 0.005  # a smaller change gets no colour
 
@@ -53,8 +53,8 @@ def _best(sweep: Sweep, several_devices: bool) -> Table:
     rows = []
     for point in sweep.best:
         run = sweep.results[point.result].run(point.precision)
-        upper = duration(run.forecast_high_ms) if run.forecast_high_ms else "-"
-        row = [point.label, point.precision.upper(), duration(point.forecast_ms), upper, figure(point.per_second)]
+        upper = rough_duration(run.forecast_high_ms) if run.forecast_high_ms else "-"
+        row = [point.label, point.precision.upper(), rough_duration(point.forecast_ms), upper, rough(point.per_second)]
         rows.append([point.hardware, *row] if several_devices else [*row, _memory(point)])
     columns = ["Shape", "Run", ">Latency", ">Up to", ">A second"]
     return Table(
@@ -76,8 +76,8 @@ def _times(sweep: Sweep, device: str) -> Table:
     def cells(row: list[SweepPoint]) -> Iterator[str]:
         fastest = min(row, key=lambda point: (point.fits is False, point.forecast_ms))
         yield fastest.label
-        yield from (duration(point.forecast_ms) if point.fits is not False else "no room" for point in row)
-        yield from ("-" if fastest.fits is False else figure(fastest.per_second), _memory(fastest))
+        yield from (rough_duration(point.forecast_ms) if point.fits is not False else "no room" for point in row)
+        yield from ("-" if fastest.fits is False else rough(fastest.per_second), _memory(fastest))
 
     return Table(
         device,
@@ -191,7 +191,7 @@ def _fits(fits: Sequence[DeviceFit], marks: dict[int, Mark]) -> Table:
         [
             fit.name.removeprefix("Jetson ").removeprefix("GeForce "),
             fit.fit or "-",
-            figure(fit.forecast_fps or fit.fps),
+            rough(fit.forecast_fps) if fit.forecast_fps else figure(fit.fps),
             _interval(fit) if forecast else fit.limit,
             _margin(fit.margin),
             f"{fit.needed:,}",
@@ -211,7 +211,7 @@ def _fits(fits: Sequence[DeviceFit], marks: dict[int, Mark]) -> Table:
 
 def _interval(fit: DeviceFit) -> str:
     low, high = fit.forecast_fps_low, fit.forecast_fps_high
-    return f"{figure(low)}-{figure(high)}" if low and high else "-"
+    return f"{rough(low)}-{rough(high)}" if low and high else "-"
 
 
 def _margin(margin: float | None) -> str:
@@ -281,7 +281,7 @@ def _layer_changes(diff: Diff) -> Table:
             change.name or _several(change.after or change.before),
             duration(change.before_ms),
             duration(change.after_ms),
-            signed_duration(change.delta_ms),
+            signed_duration(change.delta_ms, measured=True),
             "-" if share is None else f"{share:+,.0%}",
             change.note,
         ]

@@ -9,8 +9,8 @@ from rich.text import Text
 from roofline.report.causes import CAUSES, UNKNOWN, shares_by_cause, time_by_cause
 from roofline.report.text import printable, shortened, wrapped
 from roofline.result.analysis import Finding, LayerResult, Result, Run, repeated_blocks
-from roofline.terms import Family, Kind, Precision
-from roofline.units import counted, dims, duration, figure, scaled
+from roofline.terms import Family, Kind
+from roofline.units import counted, dims, duration, duration_as, figure, rough_duration, rough_range, scaled
 
 _LISTED = 0.02  # of the time: smaller limits are left out
 _REMEDIES = ("launch", "tiles", "batch", "dram", "sparsity", "operations", "passes")  # the topics that answer a limit
@@ -89,8 +89,8 @@ def _totals(run: Run, width: int) -> Iterator[Text]:
     times = [f"measured {duration(run.measured_ms)}"] if run.measured_ms else []
     likely = ""
     if run.forecast_low_ms and run.forecast_high_ms and not run.measured_ms:
-        likely = f" (likely {duration(run.forecast_low_ms)} to {duration(run.forecast_high_ms)})"
-    times += [f"forecast {duration(run.forecast_ms or 0)}{likely}", f"roofline {duration(run.roofline_ms)}"]
+        likely = f" (likely {rough_range(run.forecast_low_ms, run.forecast_high_ms)})"
+    times += [f"forecast {rough_duration(run.forecast_ms or 0)}{likely}", f"roofline {duration(run.roofline_ms)}"]
     if run.profiled_ms and run.share(None) >= _LISTED:
         times[-1] += " (both of the known work)"
     yield Text.assemble((f"{printable(run.precision.upper()):<6}", "bold"), ", ".join(times))
@@ -130,13 +130,13 @@ def _row(group: list[LayerResult], total_ms: float, width: int) -> Text:
     return Text.assemble(
         f"  {name:<{room}} ",
         (f"{label:<12}", cause.colour),
-        f" {about + duration(time):>8} {time / total_ms:>4.0%} {rates}".rstrip(),
+        f" {about + duration_as(time, measured=layer.measured):>8} {time / total_ms:>4.0%} {rates}".rstrip(),
     )
 
 
 def _finding(finding: Finding, width: int, *, explained: bool) -> Iterator[Text]:
     saves = "saves up to" if finding.ceiling else "saves"
-    saving = f": {saves} {duration(finding.saving_ms)}" if finding.saving_ms else ""
+    saving = f": {saves} {rough_duration(finding.saving_ms)}" if finding.saving_ms else ""
     yield from wrapped(finding.action + saving, width, "", "  ", "• ")
     if explained:
         yield from wrapped(finding.reason, width, "dim", "  ")
@@ -155,7 +155,5 @@ def _notes(result: Result) -> Iterator[str]:
     if any(layer.match_estimated for run in result.runs for layer in run.layers):
         yield "~ marks a time whose kernels were matched only by their place and kind."
     yield from dict.fromkeys(f"Forecasts are anchored: {run.anchor}." for run in result.runs if run.anchor)
-    if result.advice.trtexec and not any(run.measured_ms for run in result.runs):
-        yield "For the trtexec command that measures it on the target, add --trtexec."
-    accuracy = " Check INT8's accuracy with `roofline quantize`." if result.advice.precision == Precision.INT8 else ""
-    yield result.hardware.validation + accuracy
+    unmeasured = result.advice.trtexec and not any(run.measured_ms for run in result.runs)
+    yield result.hardware.validation + (" To measure it on the target, add --trtexec." if unmeasured else "")

@@ -71,6 +71,11 @@ class LayerResult:
         return next((ms for ms in (self.measured_ms, self.estimated_ms, self.forecast_ms) if ms is not None), 0.0)
 
     @property
+    def measured(self) -> bool:
+        """Whether `ms` is."""
+        return self.measured_ms is not None
+
+    @property
     def lead(self) -> str:
         """The node that says most about it, as TensorRT's own names are long or opaque."""
         if self.kind != Kind.KERNEL or self.name in self.nodes or not self.nodes:
@@ -136,6 +141,11 @@ class Run:
     def ms(self) -> float:
         """The best known time: measured, or else forecast."""
         return self.measured_ms or self.forecast_ms or 0.0
+
+    @property
+    def measured(self) -> bool:
+        """Whether `ms` is. Its layers' times are only where there is a `profiled_ms`."""
+        return self.source == Source.MEASURED
 
     @property
     def counted(self) -> bool:

@@ -11,7 +11,7 @@ from roofline.result.analysis import LayerResult, Result, Run, load
 from roofline.result.studies import Diff, LayerChange, RunChange
 from roofline.studies.shipped import converted_run, float_run, narrowest_bits, recommended_run
 from roofline.terms import Kind, Precision, Source
-from roofline.units import counted, dims, duration, signed_duration
+from roofline.units import counted, dims, duration_as, rough_range, signed_duration
 
 # These land in different layers from build to build, and would tie unrelated layers together.
 _LOOSE = ("QuantizeLinear", "DequantizeLinear", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
@@ -26,6 +26,10 @@ class _Pair(NamedTuple):
     @property
     def change(self) -> float:
         return self.b.ms / self.a.ms - 1 if self.a.ms else 0.0
+
+    @property
+    def measured(self) -> bool:
+        return self.a.measured and self.b.measured
 
     def same(self, other: "_Pair") -> bool:
         return self.a is other.a and self.b is other.b
@@ -162,11 +166,15 @@ def _inputs(result: Result) -> str:
 
 
 def _times(a: Result, b: Result, pair: _Pair) -> str:
-    first, second = (f"{duration(run.ms)} {_in(run)}" for run in pair)
+    first, second = (f"{_time(run)} {_in(run)}" for run in pair)
     times = f"A takes {first}, and B {second}"
     if a.model.batch and b.model.batch and a.model.batch != b.model.batch:
-        return f"{times}: {duration(pair.a.ms / a.model.batch)} and {duration(pair.b.ms / b.model.batch)} a sample."
+        return f"{times}: {_time(pair.a, a.model.batch)} and {_time(pair.b, b.model.batch)} a sample."
     return f"{times}."
+
+
+def _time(run: Run, samples: int = 1) -> str:
+    return duration_as(run.ms / samples, measured=run.measured)
 
 
 def _outcome(pair: _Pair) -> str:
@@ -181,7 +189,7 @@ def _in(run: Run) -> str:
 
 def _verdict(shown: _Pair, gated: Sequence[_Pair], shipped: _Pair, changes: Sequence[LayerChange]) -> Iterator[str]:
     as_shipped = ", as it would be shipped" if shown.same(shipped) else ""
-    yield f"B is {_outcome(shown)}{as_shipped}: {duration(shown.a.ms)} to {duration(shown.b.ms)}."
+    yield f"B is {_outcome(shown)}{as_shipped}: {_time(shown.a)} to {_time(shown.b)}."
     others = [pair for pair in gated if not pair.same(shown)]
     if others and not any(map(_changed, others)):
         yield "No other run changed."
@@ -189,7 +197,8 @@ def _verdict(shown: _Pair, gated: Sequence[_Pair], shipped: _Pair, changes: Sequ
         outcomes = [_outcome(pair) + (" (as shipped)" if pair.same(shipped) else "") for pair in others]
         yield f"It is {', and '.join(outcomes)}."
     if changes and changes[0].delta_ms:
-        yield f"The largest change, {signed_duration(changes[0].delta_ms)}, is in {changes[0].name}."
+        largest = signed_duration(changes[0].delta_ms, measured=shown.measured)
+        yield f"The largest change, {largest}, is in {changes[0].name}."
 
 
 def _subject(a: Result, b: Result) -> str:
@@ -280,7 +289,7 @@ def _notes(a: Result, b: Result, pair: _Pair, changes: list[LayerChange]) -> Ite
             yield f"{side} has no end-to-end latency, so its times include the profiler's cost."
         elif run.source != Source.MEASURED:
             if run.forecast_low_ms and run.forecast_high_ms:
-                interval = f"{duration(run.forecast_low_ms)} to {duration(run.forecast_high_ms)}"
+                interval = rough_range(run.forecast_low_ms, run.forecast_high_ms)
                 yield f"{side} is a forecast: four timings in five fall within {interval}."
             yield f"{result.hardware.name}: {result.hardware.validation}"
     if sum(not change.before or not change.after for change in changes) > len(changes) / 2:

@@ -3,7 +3,7 @@
 from roofline.errors import RooflineError
 from roofline.result.analysis import Result, Run
 from roofline.terms import BITS, DType, Kind, Precision, Role, Source
-from roofline.units import counted, duration
+from roofline.units import counted, duration, rough_duration
 
 _NARROW = (Precision.INT8, Precision.FP8, Precision.INT4)
 
@@ -63,10 +63,11 @@ def check_budget(result: Result, budget_ms: float) -> str:
     if not result.model.complete:
         nodes = counted(len(result.model.uncounted), "node")
         raise RooflineError(f"The count is partial ({nodes} uncounted), so the budget cannot be checked.")
-    took = f"{run.precision.upper()} takes a {'measured' if measured else 'forecast'} {duration(run.ms)}"
+    time = f"measured {duration(run.ms)}" if measured else f"forecast {rough_duration(run.ms)}"
+    took = f"{run.precision.upper()} takes a {time}"
     if run.ms > budget_ms:
         raise RooflineError(f"{took}, over the budget of {duration(budget_ms)}.")
     kept = f"{took}, within the budget of {duration(budget_ms)}."
     if not measured and run.forecast_high_ms and run.forecast_high_ms > budget_ms:
-        return f"{kept} But the forecast's interval reaches {duration(run.forecast_high_ms)}: measure it."
+        return f"{kept} But the forecast's interval reaches {rough_duration(run.forecast_high_ms)}: measure it."
     return kept

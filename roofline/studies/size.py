@@ -17,7 +17,7 @@ from roofline.target.hardware import Hardware, HardwareSource, device_names, loa
 from roofline.target.target import Target
 from roofline.target.tensorrt import DEFAULT_RELEASE, ReleaseSource, find_release
 from roofline.terms import Precision
-from roofline.units import counted, figure, scaled
+from roofline.units import counted, figure, rough, scaled
 
 Value = TypeVar("Value")
 
@@ -190,14 +190,14 @@ def _answer(sizing: Sizing) -> Iterator[str]:
 
 def _described(sizing: Sizing, fit: DeviceFit) -> str:
     need, margin = f"{sizing.fps * sizing.streams:,g}", fit.margin or 0
-    spare = f"a margin of {margin:+,.0%}" if margin < 9 else f"{figure(1 + margin)} times as many"
+    spare = f"a margin of {margin:+,.0%}" if margin < 9 else f"{rough(1 + margin)} times as many"
     if fit.limit == "memory":
         spare += f", but over {SURE_OF_MEMORY:.0%} of its memory"
     if fit.forecast_fps is None:
         return f"{fit.name} (--hw {fit.hw}), with a ceiling of {figure(fit.fps)} frames a second for {need}: {spare}"
-    interval = f"{figure(fit.forecast_fps_low or 0)} to {figure(fit.forecast_fps_high or 0)}"
+    interval = f"{rough(fit.forecast_fps_low or 0)} to {rough(fit.forecast_fps_high or 0)}"
     return (
-        f"{fit.name} (--hw {fit.hw}), with a forecast {figure(fit.forecast_fps)} frames a second ({interval}) "
+        f"{fit.name} (--hw {fit.hw}), with a forecast {rough(fit.forecast_fps)} frames a second ({interval}) "
         f"for {need}: {spare}"
     )
 

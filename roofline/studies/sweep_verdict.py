@@ -6,7 +6,7 @@ from roofline.grouping import grouped
 from roofline.plan.planner import WORTHWHILE
 from roofline.result.studies import Sweep, SweepPoint
 from roofline.terms import Precision
-from roofline.units import duration, figure, scaled
+from roofline.units import duration, rough, rough_duration, scaled, speedup
 
 
 def verdict(sweep: Sweep) -> Iterator[str]:
@@ -31,14 +31,14 @@ def _on_its_curve(point: SweepPoint) -> str:
 
 
 def _at(point: SweepPoint) -> str:
-    return f"{duration(point.forecast_ms)} at {_on_its_curve(point)} in {point.precision.upper()}"
+    return f"{rough_duration(point.forecast_ms)} at {_on_its_curve(point)} in {point.precision.upper()}"
 
 
 def _best(point: SweepPoint, budget_ms: float | None) -> str:
     among = f"within {duration(budget_ms)}" if budget_ms else "of these"
     return (
         f"the best {among} is batch {point.batch} in {point.precision.upper()}, "
-        f"{figure(point.per_second)} a second at {duration(point.forecast_ms)}."
+        f"{rough(point.per_second)} a second at {rough_duration(point.forecast_ms)}."
     )
 
 
@@ -65,7 +65,7 @@ def _where_int8_pays(points: Sequence[SweepPoint]) -> Iterator[str]:
     if paying:
         first = paying[0]
         how = "pays throughout, from" if len(paying) == len(int8) else "starts to pay at"
-        yield f"INT8 {how} {_on_its_curve(first)} ({fp16[first.size] / first.forecast_ms:.2f}x)."
+        yield f"INT8 {how} {_on_its_curve(first)} ({speedup(fp16[first.size] / first.forecast_ms)})."
     elif int8:
         yield "INT8 pays at none of these shapes."
 

@@ -10,7 +10,7 @@ import roofline
 from benches.recordings import counted
 from roofline.report import html, terminal
 from roofline.terms import LIMIT_NAMES
-from roofline.units import duration
+from roofline.units import duration, rough_duration
 from tests.models import DATA, RESNET50, model
 
 CONV = "(float[1,64,128,128] x) => (float y)", "c = Conv<pads = [1, 1, 1, 1]>(x, w) y = Relu(c)"
@@ -107,7 +107,7 @@ def test_layers_pinned_to_fp8_are_in_the_verdict():
 
 def test_an_untimed_engine_has_one_forecast(recorded):
     result = roofline.analyze(RESNET50, "h100", layers=recorded("resnet50-fp16-b32") / "layers.json")
-    assert f"a forecast {duration(result.runs[0].forecast_ms)}," in result.advice.verdict[0]
+    assert f"a forecast {rough_duration(result.runs[0].forecast_ms)} (likely" in result.advice.verdict[0]
 
 
 def test_a_tactic_on_the_cuda_cores_does_not_wait_for_tensor_cores(recorded, tmp_path):
@@ -141,7 +141,7 @@ def test_sizes_may_be_numpys(sizes, tmp_path):
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
 def test_the_headline_is_of_a_run_in_the_table(precision):
     result = roofline.analyze(RESNET50, "a100", batch=8, precision=precision)
-    assert f"{precision.upper()} takes a forecast {duration(result.runs[0].ms)}" in result.advice.verdict[0]
+    assert f"{precision.upper()} takes a forecast {rough_duration(result.runs[0].ms)}" in result.advice.verdict[0]
 
 
 def test_a_partial_count_sets_no_limit_and_no_size():
