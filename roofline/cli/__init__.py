@@ -6,31 +6,20 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer.core import TyperCommand
+import click
 
 from roofline import __version__
 from roofline.cli import analyze, diff, hw, llm, measure, quantize, report, size, sweep
+from roofline.cli.command import command
 from roofline.errors import RooflineError
 from roofline.files import tracking
 from roofline.report.text import printable
 
-
-class _Command(TyperCommand):
-    """Refuses to repeat an option that takes one value, as all but the last would be dropped in silence."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        _, _, given = self.make_parser(ctx).parse_args(list(args))
-        for option in given:
-            if given.count(option) > 1 and not option.multiple and not getattr(option, "is_flag", False):
-                ctx.fail(f"{option.opts[0]} is given more than once, but `{self.name}` takes one value for it.")
-        return super().parse_args(ctx, args)
-
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (
+app = click.Group("roofline", help="What limits an ONNX model on an NVIDIA GPU, and where INT8 or FP16 pays.")
+click.version_option(__version__, message="roofline %(version)s")(app)
+for _function in (
     analyze.analyze,
     measure.measure,
     quantize.quantize,
@@ -40,19 +29,9 @@ for _command in (
     diff.diff,
     report.report,
 ):
-    app.command(cls=_Command)(_command)
-app.add_typer(hw.app, name="hw")
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"roofline {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(version: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True)] = False) -> None:
-    """What limits an ONNX model on an NVIDIA GPU, and where INT8 or FP16 pays."""
+    app.add_command(command(_function))
+_hw = [command(hw.list_devices, "list"), command(hw.show_device, "show"), command(hw.probe)]
+app.add_command(click.Group("hw", _hw, help="List, show or measure devices."))
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -2,8 +2,6 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import roofline
 from roofline.cli import options as o
 from roofline.cli.console import show, show_command
@@ -12,7 +10,7 @@ from roofline.errors import RooflineError
 
 def analyze(
     hw: o.Hw,
-    model: Annotated[Path | None, typer.Argument(metavar="[MODEL]", help="An ONNX file.")] = None,
+    model: Annotated[Path | None, o.argument("[MODEL.onnx]")] = None,
     precision: o.Precision = None,
     batch: o.Batch = None,
     shape: o.Shape = None,

@@ -1,8 +1,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import roofline
 from roofline.cli import options as o
 from roofline.cli.console import show
@@ -10,8 +8,8 @@ from roofline.errors import RooflineError
 
 
 def diff(
-    before: Annotated[Path, typer.Argument(metavar="A.json")],
-    after: Annotated[Path, typer.Argument(metavar="B.json")],
+    before: Annotated[Path, o.argument("A.json")],
+    after: Annotated[Path, o.argument("B.json")],
     precision: Annotated[
         list[str] | None, o.option("--precision", metavar="P[,P]", help="The run of both, or of each.")
     ] = None,

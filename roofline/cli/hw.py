@@ -2,15 +2,10 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from roofline.cli import options as o
 from roofline.cli.console import show, status
 
-app = typer.Typer(no_args_is_help=True, help="List, show or measure devices.")
 
-
-@app.command("list")
 def list_devices() -> None:
     """The built-in devices, with their dense peaks."""
     from roofline.report.hardware import device_list
@@ -19,17 +14,15 @@ def list_devices() -> None:
     show(device_list({name: (load_hardware(name).summary(), modes(name)) for name in device_names()}))
 
 
-@app.command("show")
-def show_device(name: Annotated[str, typer.Argument(metavar="NAME|FILE")], json: o.Json = None) -> None:
+def show_device(name: Annotated[str, o.argument("NAME|FILE")], json: o.Json = None) -> None:
     """One device's ceilings, and where each figure comes from."""
     from roofline.target.hardware import load_hardware
 
     show(load_hardware(name).summary(), json=json)
 
 
-@app.command()
 def probe(
-    output: Annotated[Path, typer.Option("-o", "--output", help="The hardware file to write.")] = Path("probed.toml"),
+    output: Annotated[Path, o.option("-o", "--output", help="The hardware file to write.")] = Path("probed.toml"),
     hw: Annotated[str | None, o.option("--hw", help="This GPU, where it cannot be identified.")] = None,
 ) -> None:
     """Measure the ceilings that this GPU really reaches, and write a file that --hw takes."""

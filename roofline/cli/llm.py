@@ -1,17 +1,13 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import roofline
 from roofline.cli import options as o
 from roofline.cli.console import show
 
 
 def llm(
-    model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="A Hugging Face config.json, or an ONNX export with a KV cache.")
-    ],
+    model: Annotated[Path, o.argument("MODEL")],
     hw: o.Hw,
     prompt: Annotated[int, o.option("--prompt", metavar="N", help="The tokens of each prompt.")],
     generate: Annotated[int, o.option("--generate", metavar="N", help="The tokens of each answer.")],
@@ -30,7 +26,10 @@ def llm(
     html: o.Html = None,
     plot: o.Plot = None,
 ) -> None:
-    """Forecast a language model's time to each token, and what fits in memory, on one GPU."""
+    """Forecast a language model's time to each token, and what fits in memory, on one GPU.
+
+    MODEL is a Hugging Face config.json, or an ONNX export with a KV cache.
+    """
     result = roofline.llm(
         model,
         hw,

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+import click
 
+from roofline.cli.command import argument as argument
+from roofline.cli.command import option as option
 from roofline.errors import RooflineError
 from roofline.files import will_write
 
@@ -15,16 +17,12 @@ if TYPE_CHECKING:
     from roofline.graph.ranges import ShapeRange
 
 
-def option(*names: str, help: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
-
-
 def report_option(name: str, *, help: str, metavar: str = "FILE") -> Any:
     """A file to write the result to. It is announced as it is parsed, so that a slip in its name costs no work."""
-    return typer.Option(name, help=help, metavar=metavar, show_default=False, callback=_announce)
+    return option(name, help=help, metavar=metavar, callback=_announce)
 
 
-def _announce(context: typer.Context, path: Path | None) -> Path | None:
+def _announce(context: click.Context, _: click.Parameter, path: Path | None) -> Path | None:
     if str(path) != "-":
         will_write(path)
     elif context.meta.get("standard output is taken"):
@@ -34,7 +32,7 @@ def _announce(context: typer.Context, path: Path | None) -> Path | None:
     return path
 
 
-ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
+ModelPath = Annotated[Path, argument("MODEL.onnx")]
 Hw = Annotated[str, option("--hw", metavar="NAME|FILE", help="A device from `roofline hw list`, or a TOML file.")]
 Precision = Annotated[list[str] | None, option("--precision", help="Any of fp32,fp16,bf16,int8,fp8,int4,as-is.")]
 Batch = Annotated[int | None, option("--batch", help="The batch size.")]
@@ -49,8 +47,8 @@ Json = Annotated[Path | None, report_option("--json", metavar="FILE|-", help="Wr
 Csv = Annotated[Path | None, report_option("--csv", metavar="FILE|-", help="Write the layers as CSV.")]
 Html = Annotated[Path | None, report_option("--html", help="Write a report that works offline.")]
 Plot = Annotated[Path | None, report_option("--plot", help="Draw the chart: PNG, SVG or PDF.")]
-Top = Annotated[int, typer.Option("--top", min=1, help="How many layers and findings to show.")]
-TensorRT = Annotated[str, typer.Option("--tensorrt", help="The target's TensorRT: 8, 8.6, 10, 10.3, 11 or rtx.")]
+Top = Annotated[int, option("--top", type=click.IntRange(min=1), help="How many layers and findings to show.")]
+TensorRT = Annotated[str, option("--tensorrt", help="The target's TensorRT: 8, 8.6, 10, 10.3, 11 or rtx.")]
 
 _SIZES = r"\d+(?:\s*[xX×,]\s*\d+)*|scalar"
 # A name may hold colons and commas, as TensorFlow's "input:0" does, so an entry ends only where sizes do.

@@ -1,8 +1,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import roofline
 from roofline.cli import options as o
 from roofline.cli.console import show, status
@@ -21,7 +19,7 @@ def quantize(
     samples: Annotated[
         Path | None, o.option("--samples", help="A .npz or .npy file, or a folder of those or of images.")
     ] = None,
-    precision: Annotated[str, typer.Option("--precision", help="int8, or fp16 for no INT8.")] = "int8",
+    precision: Annotated[str, o.option("--precision", help="int8, or fp16 for no INT8.")] = "int8",
     labels: Annotated[
         Path | None, o.option("--labels", help="Class numbers, COCO JSON, or a folder of masks or of YOLO's boxes.")
     ] = None,
@@ -34,11 +32,11 @@ def quantize(
     metric: Annotated[
         str | None, o.option("--metric", metavar="FILE.py:FUNCTION", help="Judge by your own function.")
     ] = None,
-    tolerance: Annotated[str, typer.Option("--tolerance", help="The accuracy that may be lost.")] = "1%",
+    tolerance: Annotated[str, o.option("--tolerance", help="The accuracy that may be lost.")] = "1%",
     method: Annotated[str | None, o.option("--method", "--calibration", help="minmax, entropy or percentile.")] = None,
     percentile: Annotated[float | None, o.option("--percentile", help="For that method: 99.99 by default.")] = None,
     no_repair: Annotated[
-        bool, typer.Option("--no-repair", help="Neither rescale channels nor round weights to cancel errors.")
+        bool, o.option("--no-repair", help="Neither rescale channels nor round weights to cancel errors.")
     ] = False,
     cache: Annotated[
         Path | None, o.option("--cache", help="A calibration cache: read if it exists, else written.")
