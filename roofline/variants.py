@@ -2,8 +2,8 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from roofline.cost.forecast import Forecast, forecast_all
 from roofline.held import Held
@@ -19,7 +19,7 @@ from roofline.opspec import Trait
 from roofline.plan.cost import forecast_cost
 from roofline.plan.hazards import Hazard, fp16_hazards
 from roofline.plan.pins import Pins, match_pins
-from roofline.plan.planner import choose_plan, with_pins
+from roofline.plan.planner import WORTHWHILE, choose_plan, with_pins
 from roofline.scheme import Placer, Scheme
 from roofline.target.target import Target
 from roofline.target.tensorrt import DEFAULT_RELEASE, Release
@@ -33,6 +33,7 @@ class Variant:
     scheme: Scheme
     engine: Engine
     placement: Placement
+    _forecasts: dict[Target, list[Forecast]] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def planned(self) -> bool:
@@ -41,6 +42,14 @@ class Variant:
     @functools.cached_property
     def layers(self) -> list[Layer]:
         return self.engine.layers(self.placement)
+
+    def forecasts(self, target: Target) -> list[Forecast]:
+        if target not in self._forecasts:
+            self._forecasts[target] = forecast_all(self.layers, target)
+        return self._forecasts[target]
+
+    def forecast_ms(self, target: Target) -> float:
+        return sum(forecast.ms for forecast in self.forecasts(target))
 
 
 class Variants:
@@ -52,7 +61,6 @@ class Variants:
         self._kernels: dict[tuple[object, ...], list[Kernel]] = {}
         self._engines: dict[tuple[object, ...], Engine] = {}
         self._variants: dict[tuple[Precision, Scheme, Target | Release], Variant] = {}
-        self._forecasts: list[tuple[Sequence[Layer], Target, list[Forecast]]] = []
 
     @functools.cached_property
     def own_floats(self) -> set[DType]:
@@ -123,8 +131,21 @@ class Variants:
         # Only a plan depends on the device.
         key = (precision, scheme, target if scheme.placer is Placer.PLAN else target.tensorrt)
         if key not in self._variants:
-            self._variants[key] = Variant(precision, scheme, *self._placed(scheme, target))
+            variant = Variant(precision, scheme, *self._placed(scheme, target))
+            if variant.planned and scheme.activations and not self.pays(variant, target, least_gain=1.0):
+                variant = replace(variant, placement=Placement(scheme.activations, fp32=self.pins.fp32))
+            self._variants[key] = variant
         return self._variants[key]
+
+    def pays(self, plan: Variant, target: Target, least_gain: float = WORTHWHILE) -> bool:
+        """Whether a plan beats the floats by this much. What the user pins is kept whatever it costs.
+
+        A run keeps any gain: were it to fall back at 5%, its forecast would drop where a larger batch passes that.
+        """
+        if not plan.placement.quantizes:
+            return False
+        floats = self.get(Precision(target.floats), target)
+        return bool(self.pins.quantized) or floats.forecast_ms(target) > least_gain * plan.forecast_ms(target)
 
     def _placed(self, scheme: Scheme, target: Target) -> tuple[Engine, Placement]:
         if scheme.placer is Placer.GRAPH and self.pins == Pins():
@@ -134,24 +155,11 @@ class Variants:
         if scheme.placer is Placer.PLAN:
             for dtype in self.pins.quantized_types():
                 target.hardware.require(dtype)
-            cost = forecast_cost(target)._replace(of_model=lambda layers: self.total_ms(layers, target))
-            return engine, choose_plan(engine, scheme, cost, self.pins)
+            return engine, choose_plan(engine, scheme, forecast_cost(target), self.pins)
         if scheme.placer is Placer.GRAPH:
             placement = with_pins(engine, self.existing, self.pins)
             return self.engine(target.tensorrt, scheme.floats, placement), placement
         return engine, floats
-
-    def forecasts(self, layers: Sequence[Layer], target: Target) -> list[Forecast]:
-        """The planner weighs the very layers that the runs then show, so they are forecast once."""
-        for known_layers, known_target, forecasts in self._forecasts:
-            if known_layers is layers and known_target == target:
-                return forecasts
-        forecasts = forecast_all(layers, target)
-        self._forecasts.append((layers, target, forecasts))
-        return forecasts
-
-    def total_ms(self, layers: Sequence[Layer], target: Target) -> float:
-        return sum(forecast.ms for forecast in self.forecasts(layers, target))
 
     def engine(self, tensorrt: Release, floats: DType | None, placement: Placement) -> Engine:
         below_fp32 = floats != DType.FP32 if floats else bool(self.own_floats - {DType.FP32})

@@ -44,7 +44,7 @@ class Context:
         return self._forecast(self.variants.planned(Precision.INT8, self.target))
 
     def _forecast(self, variant: Variant) -> Run:
-        forecasts = self.variants.forecasts(variant.layers, self.target)
+        forecasts = variant.forecasts(self.target)
         run = predicted_run(variant.precision, variant.layers, self.target, forecasts=forecasts)
         return anchored(run, *self.anchor) if self.anchor else run
 

@@ -34,8 +34,9 @@ class _Review:
         self.floats, self.precision = context.floats, precision
         self.own = self.variants.get(precision, self.target)
         self.plan = self.variants.planned(precision, self.target)
-        self.built_ms = total_ms(self.own.layers, self.target)
-        self.plan_ms = total_ms(self.plan.layers, self.target)
+        if not self.variants.pays(self.plan, self.target):
+            self.plan = self.variants.get(Precision(self.floats), self.target)
+        self.built_ms, self.plan_ms = self.own.forecast_ms(self.target), self.plan.forecast_ms(self.target)
         # The pairs are judged with the plan's floats around them, as the graph's floats have their own finding.
         self.own_ms = self.built_ms if self.own.scheme.floats else self._time(self.own.placement)
         self.anchoring = context.predicted(precision).ms / self.built_ms

@@ -32,5 +32,6 @@ def forecast_run(variants: Variants, precision: Precision, target: Target, fusio
     variant = variants.get(precision, target)
     unquantized = variant.planned and not variant.placement.quantizes
     notes = [why_unquantized(variants, variant)] if unquantized and not variants.flow.workload.uncounted else []
-    layers = variant.layers if fusion else unfused(variant.engine, variant.layers)
-    return predicted_run(precision, layers, target, notes, variants.forecasts(layers, target))
+    if not fusion:
+        return predicted_run(precision, unfused(variant.engine, variant.layers), target, notes)
+    return predicted_run(precision, variant.layers, target, notes, variant.forecasts(target))

@@ -24,19 +24,10 @@ class Engine:
     def __init__(self, flow: Flow, kernels: list[Kernel], floats: DType | None, tensorrt: Release) -> None:
         self.flow, self.kernels, self.floats, self.tensorrt = flow, kernels, floats, tensorrt
         self.signatures = Signatures(flow, kernels, floats, tensorrt.kernels)
-        self._laid_out: list[tuple[Placement, list[Layer]]] = []
         self._built: dict[tuple[Kernel, Signature, tuple[Node, ...]], Layer] = {}
         self._operand = cache(operand_of)
 
     def layers(self, placement: Placement) -> list[Layer]:
-        """The planner asks for the same placements as the runs do, so each is laid out once."""
-        for known, layers in self._laid_out:
-            if known == placement:
-                return layers
-        self._laid_out.append((placement, self._lay_out(placement)))
-        return self._laid_out[-1][1]
-
-    def _lay_out(self, placement: Placement) -> list[Layer]:
         placement = self.propagated(placement)
         wanted = self.wanted(placement)
         layers = []

@@ -17,9 +17,8 @@ WORTHWHILE = 1.05  # a smaller speed-up is within the forecast's error, and not 
 
 
 def choose_plan(engine: Engine, scheme: Scheme, cost: Cost, pins: Pins) -> Placement:
-    """The placement in the scheme's types that costs least, or none at all if that is not worthwhile."""
+    """The placement in the scheme's types whose kernels and conversions cost least, however little it gains."""
     dtype = scheme.activations or DType.INT8
-    floats = Placement(dtype, fp32=pins.fp32)
     if scheme.activations is None:  # narrower weights need no conversion, so all that can be narrowed are
         options = candidates(engine, scheme.weights or dtype)
         narrowed = [pairs for kernel, pairs in options.items() if pins.of(kernel) is None]
@@ -27,10 +26,7 @@ def choose_plan(engine: Engine, scheme: Scheme, cost: Cost, pins: Pins) -> Place
     options = {kernel: pairs for kernel, pairs in candidates(engine, dtype).items() if pins.of(kernel) in (None, dtype)}
     settled = combine(dtype, _pinned_products(engine, pins, but=dtype), pins.fp32)
     chosen = fastest_kernels(engine, cost, settled, options, [kernel for kernel in options if pins.of(kernel)])
-    best = combine(dtype, [settled, *(options[k] for k in chosen if _needs_pair(engine, k))], pins.fp32)
-    if not best.quantizes or pins.quantized:
-        return best
-    return best if cost.of_model(engine.layers(floats)) >= WORTHWHILE * cost.of_model(engine.layers(best)) else floats
+    return combine(dtype, [settled, *(options[k] for k in chosen if _needs_pair(engine, k))], pins.fp32)
 
 
 def with_pins(engine: Engine, placement: Placement, pins: Pins) -> Placement:

@@ -40,8 +40,11 @@ class Job:
     variants: Variants
     release: Release
     target: Target | None
-    int8: bool
+    dtype: DType | None  # INT8 or FP8; None for FP16 alone
     checker: Checker | None  # None with no samples
+
+    def plans(self, variants: Variants, calibration: Calibration) -> Plans | None:
+        return Plans(variants, self.target, calibration, self.dtype) if self.dtype and self.target else None
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Conversion:
     outcome: Outcome
     guards: Mapping[Hazard, list[Node]]
     variants: Variants  # with the guards
-    plans: Plans | None  # None where no INT8 was asked for
+    plans: Plans | None  # None where FP16 alone was asked for
     accuracy: Accuracy | None
     refused: Accuracy | None = None  # of the plan that was picked, if it failed its certificate
 
@@ -63,7 +66,7 @@ def find_calibrations(job: Job, options: CalibrationOptions, notes: list[str]) -
     tensors = {t.name for node in job.variants.flow.workload.graph.nodes for t in (*node.inputs, *node.outputs)}
     cached = read_cache(path, digest(job.source), tensors)
     difference = other_settings(cached, options.method, options.percentile)
-    if job.int8 and cached.is_repaired and not options.allows_repairs:
+    if job.dtype and cached.is_repaired and not options.allows_repairs:
         difference = "is of a repaired model, which --no-repair and --exclude-list rule out"
     if checker is None:
         if difference:
@@ -83,20 +86,23 @@ def find_calibrations(job: Job, options: CalibrationOptions, notes: list[str]) -
 def _calibrate(job: Job, checker: Checker, options: CalibrationOptions) -> list[Calibration]:
     flow = job.variants.flow
     quantizable: list[str] = []
-    if job.int8 or options.cache:
+    if job.dtype or options.cache:
         nodes = {node.name: node for node in flow.nodes}
-        placements = candidates(job.variants.engine(job.release, DType.FP16, UNQUANTIZED), DType.INT8).values()
+        engine = job.variants.engine(job.release, DType.FP16, UNQUANTIZED)
+        placements = candidates(engine, job.dtype or DType.INT8).values()
         quantizable = sorted({nodes[name].inputs[i].name for option in placements for name, i in option.activations})
     convolved = sum(work.macs for work in flow.work.values() if work.family in CONVOLUTIONS)
     if options.method or options.percentile:
         methods = [options.method or "percentile"]
+    elif job.dtype == DType.FP8:  # its steps grow with the value, so clipping gains the small ones nothing
+        methods = ["minmax"]
     elif 2 * convolved > flow.workload.macs:
         methods = ["entropy", "percentile", "minmax"]
     else:
         methods = ["minmax", "percentile"]
     samples, percentile = checker.calibration_samples(), options.percentile or _PERCENTILE
     found = calibrate(job.reference, samples, quantizable, _watched(job), methods, percentile)
-    if job.int8 and job.target and options.tries_repairs:
+    if job.dtype == DType.INT8 and job.target and options.tries_repairs:
         safe = guarded(job.variants, find_guards(flow, found[0].ranges, job.reference, job.release))
         found = with_repairs(Plans(safe, job.target, found[0]), job.reference, checker, found)
     return [replace(calibration, samples=checker.sets.digest) for calibration in found]
@@ -122,7 +128,7 @@ def convert(job: Job, calibrations: list[Calibration], clip_softmax: float | Non
         model = with_compensated_weights(rescaled, placement, means) if placement.quantizes else own
         return rewrite(model, job.release, DType.FP16, placement, limits.__getitem__)
 
-    plans = Plans(safe, job.target, first) if job.int8 and job.target else None
+    plans = job.plans(safe, first)
     if plans is None:
         outcome = Outcome(Plan(Placement(fp32=safe.pins.fp32)), first)
     elif checker is None:

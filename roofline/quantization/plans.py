@@ -7,7 +7,7 @@ from functools import cached_property
 from roofline.layers.placement import Placement
 from roofline.plan.candidates import candidates
 from roofline.plan.cost import forecast_cost
-from roofline.plan.planner import choose_plan
+from roofline.plan.planner import WORTHWHILE, choose_plan
 from roofline.quantization.calibration import Calibration
 from roofline.quantization.scales import unlike_ranges
 from roofline.target.target import Target
@@ -22,12 +22,14 @@ class Plan:
 
 
 class Plans:
-    def __init__(self, variants: Variants, target: Target, calibration: Calibration) -> None:
-        self.flow, self.pins = variants.flow, variants.pins
-        self.engine = variants.engine(target.tensorrt, DType.FP16, Placement(fp32=variants.pins.fp32))
-        self.scheme = variants.scheme(Precision.INT8, target)
+    def __init__(self, variants: Variants, target: Target, calibration: Calibration, dtype: DType = DType.INT8) -> None:
+        self.flow, self.pins, self.dtype = variants.flow, variants.pins, dtype
+        self.least_gain = WORTHWHILE
+        self.floats = Placement(dtype, fp32=variants.pins.fp32)
+        self.engine = variants.engine(target.tensorrt, DType.FP16, self.floats)
+        self.scheme = variants.scheme(Precision(dtype), target)
         self.cost = forecast_cost(target)  # one for all plans, as it remembers the layers that it has priced
-        options = candidates(self.engine, DType.INT8)
+        options = candidates(self.engine, dtype)
         self.options = {kernel.lead.name: option for kernel, option in options.items()}
         members = {kernel.lead.name: {node.name for node in kernel.nodes} for kernel in options}
         self.free = {name for name, nodes in members.items() if nodes.isdisjoint(self.pins.quantized)}
@@ -58,7 +60,13 @@ class Plans:
 
     def _choose(self, held: Collection[str]) -> Placement:
         pins = replace(self.pins, fp16=self.pins.fp16.union(held, self.unscaled))
-        return choose_plan(self.engine, self.scheme, self.cost, pins)
+        best = choose_plan(self.engine, self.scheme, self.cost, pins)
+        pays = pins.quantized or self._floats_ms > self.least_gain * self.forecast_ms(best)
+        return best if pays else self.floats
+
+    @cached_property
+    def _floats_ms(self) -> float:
+        return self.forecast_ms(self.floats)
 
     def forecast_ms(self, placement: Placement) -> float:
         return self.cost.of_model(self.engine.layers(placement))
@@ -67,8 +75,8 @@ class Plans:
         """Those whose inputs it quantizes."""
         return [name for name, option in self.options.items() if option.activations <= placement.activations]
 
-    def int8_kernels(self, placement: Placement) -> Mapping[str, Sequence[str]]:
+    def quantized_kernels(self, placement: Placement) -> Mapping[str, Sequence[str]]:
         """The nodes of each, by its name. A Concat that is written in place is no kernel."""
         layers = self.engine.layers(placement)
-        int8 = [layer for layer in layers if layer.precision == DType.INT8 and layer.kind == Kind.KERNEL]
-        return {layer.name: [node.name for node in layer.nodes] for layer in int8}
+        quantized = [layer for layer in layers if layer.precision == self.dtype and layer.kind == Kind.KERNEL]
+        return {layer.name: [node.name for node in layer.nodes] for layer in quantized}

@@ -111,7 +111,7 @@ def quantize(
         sizes = _completed(parsed, sizes, sets)
         variants = _variants(parsed, sizes, pin)
         source = open_model(model, variants.flow.workload.graph)
-        job = Job(source, in_fp32(source), variants, release, target, int8, None)
+        job = Job(source, in_fp32(source), variants, release, target, DType.INT8 if int8 else None, None)
         if sets is not None:
             checker = Checker(job.reference, variants.flow, sets, partial(_judge, judging), Path(folder), progress)
             job = replace(job, checker=checker)

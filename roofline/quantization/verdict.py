@@ -27,9 +27,9 @@ def summarize(
     """With no trtexec line or notes yet."""
     outcome, plans, checker = conversion.outcome, conversion.plans, job.checker
     placement = outcome.plan.placement
-    int8 = plans.int8_kernels(placement) if plans else {}
+    int8 = plans.quantized_kernels(placement) if plans else {}
     inside = {node for nodes in int8.values() for node in nodes}
-    fastest = plans.int8_kernels(plans.fastest.placement) if plans else {}
+    fastest = plans.quantized_kernels(plans.fastest.placement) if plans else {}
     moved_back = sorted(fastest.keys() - int8.keys(), key=lambda name: (-outcome.sensitivity.get(name, 0), name))
     result = Quantized(
         verdict=(),
@@ -71,7 +71,7 @@ def _tradeoffs(conversion: Conversion) -> tuple[Tradeoff, ...]:
         return ()
     tradeoffs = (
         Tradeoff(
-            int8_layers=len(plans.int8_kernels(placement)),
+            int8_layers=len(plans.quantized_kernels(placement)),
             forecast_ms=plans.forecast_ms(placement),
             loss=loss if math.isfinite(loss) else 1.0,  # JSON has no infinity
             written=placement == outcome.plan.placement,
