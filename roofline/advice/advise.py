@@ -1,6 +1,7 @@
 """The verdict, and all findings in order of the time that they save."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from roofline.advice import bottlenecks, interface, limits, measured, pairs, qdq, structure
 from roofline.advice.context import Context, described_time
@@ -8,6 +9,7 @@ from roofline.advice.verdict import choose_precision, kept_in_fp32
 from roofline.cost.gains import gains_of
 from roofline.ops.registry import spec_of
 from roofline.opspec import Trait
+from roofline.plan.planner import WORTHWHILE
 from roofline.result.analysis import Advice, Finding, Run, Uncounted
 from roofline.target.target import Target
 from roofline.terms import Precision, Source
@@ -45,8 +47,22 @@ def advise(
         verdict.append("A forecast covers only the nodes that could be counted, so the real time is longer.")
     else:
         verdict.append(limits.what_would_help(shown, gains))
-    ranked = _ranked(_findings(context, choice, shown)) if findings else ()
-    return Advice(verdict=tuple(verdict), precision=choice, gains=gains, findings=ranked)
+    advice = Advice(verdict=tuple(verdict), precision=choice, gains=gains)
+    if not findings:
+        return advice
+    return replace(advice, findings=_ranked(_findings(context, choice, shown)), plan=_unlisted_plan(context, choice))
+
+
+def _unlisted_plan(context: Context, choice: Precision) -> Run | None:
+    """What is recommended, if no run shows it: a precision that was not asked for, or other Q/DQ than the graph's."""
+    listed = context.best_known(choice)
+    if choice == Precision.INT8 and context.has_int8_pairs():
+        rejected = not listed.measured and any(qdq.rejected_forms(context))
+        if context.planned.ms * (1 if rejected else WORTHWHILE) <= listed.ms:
+            return context.planned
+    if not context.runs or any(run.precision == choice for run in context.runs):
+        return None
+    return listed
 
 
 def _headline_run(context: Context, base: Run) -> Run:
@@ -124,10 +140,15 @@ def advise_on_unknown_precision(run: Run) -> Advice:
 
 
 def _ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """What stops a build comes first. A forecast saving ranks above one that is only a ceiling."""
+    """What stops a build comes first. A forecast saving ranks above one that is only a ceiling.
+
+    The best of each topic goes before the second of any, so that the advice leads with different actions.
+    """
 
     def rank(finding: Finding) -> tuple[bool, bool, bool, float]:
         saving = finding.saving_ms or 0
         return finding.topic != "rejected", not saving, finding.ceiling, -saving
 
-    return tuple(sorted(findings, key=rank))
+    ranked = tuple(sorted(findings, key=rank))
+    leading = Advice(findings=ranked).leading()
+    return (*leading, *(finding for finding in ranked if not any(finding is first for first in leading)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from roofline.errors import RooflineError
 from roofline.files import PathLike
 from roofline.grouping import grouped
+from roofline.paths import path_of
 from roofline.result.counters import Counters
 from roofline.result.demand import Demand
 from roofline.result.saved import SCHEMA, Answer, load_as
@@ -215,6 +216,11 @@ class ModelSummary:
     inputs: dict[str, tuple[int, ...]] = field(default_factory=dict)
     batch: int | None = None
     notes: tuple[str, ...] = ()  # what was assumed, and how to complete a partial total
+    modules: dict[str, str] = field(default_factory=dict)  # of each node whose name does not hold its module
+
+    def path(self, layer: LayerResult) -> str:
+        """The name that a report gives a layer: that of its lead node, with the module."""
+        return path_of(layer.lead, self.modules.get(layer.lead, ""))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -256,6 +262,13 @@ class Finding:
     layers: tuple[str, ...] = ()
     precision: str | None = None  # the one to use
     bounds: dict[str, Bound | None] = field(default_factory=dict)  # by precision
+    command: str = ""  # for a shell: it takes the advice, or shows what it would gain
+    purpose: str = ""  # which of those, and what the command needs
+
+    @property
+    def is_detail(self) -> bool:
+        """Whether it only spells out the plan for some layers."""
+        return self.topic == "precision" and bool(self.layers)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -272,10 +285,16 @@ class Advice:
     verdict: tuple[str, ...] = ()  # a few plain sentences, the answer first
     precision: str | None = None  # the run to deploy; "int8" is the planned mix of INT8 and FP16
     gains: Gains | None = None
-    findings: tuple[Finding, ...] = ()  # ranked by time saved
+    findings: tuple[Finding, ...] = ()  # one of each topic first, and then the others; each part by time saved
+    plan: Run | None = None  # the forecast of what is recommended, where that is none of the result's runs
     trtexec: str = ""  # the command that profiles this model on the target
     nsys: str = ""  # the one that then traces its engine, for --trace
     ncu: str = ""  # and the one that counts it, for --counters
+
+    def leading(self) -> list[Finding]:
+        """The first finding of each topic: the different things to do."""
+        actions = [finding for finding in self.findings if not finding.is_detail]
+        return [group[0] for group in grouped(actions, lambda finding: finding.topic)]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
