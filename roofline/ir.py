@@ -1,5 +1,6 @@
 """A graph with its shapes resolved."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -31,6 +32,12 @@ DTYPE_CODES: dict[DType, int] = {dtype: _ONNX_CODES[dtype] for dtype in DType if
 DTYPE_NAMES = {code: dtype for dtype, code in DTYPE_CODES.items()}
 
 
+@functools.lru_cache(maxsize=4096)
+def _elements(shape: Shape) -> int:
+    return math.prod(shape) if min(shape, default=0) >= 0 else -1
+
+
+@functools.lru_cache(maxsize=4096)
 def size_in_bytes(elements: int, dtype: DType) -> int:
     return (elements * BITS[dtype] + 7) // 8
 
@@ -74,7 +81,7 @@ class Tensor:
 
     def __post_init__(self) -> None:
         self.dtype, self.shape = self.form.dtype, self.form.shape
-        self.size = math.prod(self.shape) if self.form.known else -1
+        self.size = _elements(self.shape)
 
     @property
     def value(self) -> Array | None:

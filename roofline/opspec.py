@@ -1,7 +1,8 @@
 """What can be said of an operator: its shapes, its work, what each input is for, and its traits."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from roofline.terms import Family, Term
@@ -24,22 +25,24 @@ class Product(NamedTuple):
         return self.m * self.n * self.k * self.taps * self.batch
 
 
-@dataclass(frozen=True, slots=True)
-class Work:
+_WHOLE: Mapping[int, int] = MappingProxyType({})
+
+
+class Work(NamedTuple):
     """What one execution of a node does."""
 
     macs: int = 0  # in contractions only
     vector_flops: int = 0  # all the rest
     family: Family = Family.OTHER
-    reads: Mapping[int, int] = field(default_factory=dict)  # elements, by position, of the inputs read in part
+    reads: Mapping[int, int] = _WHOLE  # elements, by position, of the inputs read in part
     products: tuple[Product, ...] = ()  # the shapes behind `macs`, which set tiles and padding
     transcendentals: int = 0  # in units of one exponential; an erf is a polynomial as well, and counts 2
-    writes: Mapping[int, int] = field(default_factory=dict)  # as `reads`, of the outputs that are updated in place
+    writes: Mapping[int, int] = _WHOLE  # as `reads`, of the outputs that are updated in place
 
     @classmethod
     def of(cls, family: Family, *products: Product, **more: Any) -> "Work":
         """A contraction, whose MACs follow from its products."""
-        return cls(macs=sum(product.macs for product in products), family=family, products=products, **more)
+        return cls(macs=sum([product.macs for product in products]), family=family, products=products, **more)
 
 
 class Use(Term):

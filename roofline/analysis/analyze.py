@@ -79,15 +79,16 @@ def analyze(
     sizes = Sizes(batch, shapes or {}, dims or {}, values or {})
     if ranges:
         sizes = ranges[0].sizes("opt", sizes)
+    graph = review.recorded_graph(parsed, sizes, recordings[0]) if recordings else resolve(parsed, sizes)
+    named = model if trtexec else _without_absolute_folder(model)
+    command = trtexec_line(named, parsed, graph, target.tensorrt, ranges)
+    del parsed  # it takes more memory than the graph, whose layers can use that
     if recordings:
-        graph = review.recorded_graph(parsed, sizes, recordings[0])
         variants = Variants(count(graph), pin or recordings[0].pin)
         result = review.review(variants, recordings, target, device, precisions)
     else:
-        graph = resolve(parsed, sizes)
         result = predict(Variants(count(graph), pin), target, precisions, fusion=fusion)
-    named = model if trtexec else _without_absolute_folder(model)
-    return _with_command(result, trtexec_line(named, parsed, graph, target.tensorrt, ranges), hardware)
+    return _with_command(result, command, hardware)
 
 
 def _without_absolute_folder(model: ModelSource) -> ModelSource:

@@ -1,9 +1,10 @@
 """An ONNX model as plain Python objects: read once, then resolved for any number of input shapes."""
 
+import functools
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,10 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper, inliner, numpy_helper
 
 from roofline.errors import RooflineError
-from roofline.files import PathLike, note_read
-from roofline.graph.reader import external_location, read_external, read_proto
+from roofline.files import PathLike
+from roofline.graph.reader import ExternalData, read_proto, text_of
 from roofline.held import Held
-from roofline.ir import DTYPE_NAMES, Form, Tensor, size_in_bytes
+from roofline.ir import DTYPE_NAMES, Form, Shape, Tensor, size_in_bytes
 from roofline.ops.registry import spec_of
 from roofline.opspec import OpSpec
 from roofline.terms import DType
@@ -90,14 +91,11 @@ def read_model(source: ModelSource) -> Model:
     if len(proto.graph.node) > MAX_NODES:
         raise RooflineError(f"{name} has {len(proto.graph.node):,} nodes; the limit is {MAX_NODES:,}.")
     proto = inline_functions(proto)
-    parser = _Parser(folder)
-    block = parser.block(proto.graph)
-    if folder is not None:
-        note_read(*(folder / location for location in parser.locations if location and "\0" not in location))
+    block = _Parser(folder).block(proto.graph)
     if block.captures:
         raise RooflineError(f"{name} is damaged: it uses the tensor {block.captures[0]!r}, which nothing produces.")
     opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
-    held = Held.from_metadata({_text(entry.key): _text(entry.value) for entry in proto.metadata_props})
+    held = Held.from_metadata({text_of(entry.key): text_of(entry.value) for entry in proto.metadata_props})
     return Model(name, block, opsets, held)
 
 
@@ -114,23 +112,17 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _text(name: str | bytes) -> str:
-    """Protobuf hands back bytes for a name that is not UTF-8."""
-    return name if isinstance(name, str) else name.decode(errors="replace")
-
-
 class _Parser:
     def __init__(self, folder: Path | None) -> None:
-        self.folder = folder
-        self.locations: set[str] = set()  # of the external weights
+        self.external = ExternalData(folder)
         self.uses: dict[str, int] = {}
-        self.first_of: dict[tuple[Any, ...], tuple[str, dict[str, Any]]] = {}  # a node's name and its attributes
+        self.first_of: dict[Hashable, Operation] = {}  # of the nodes that compute one function
 
     def block(self, graph: onnx.GraphProto) -> Block:
-        forms = {_text(tensor.name): self._form(tensor) for tensor in graph.initializer}
-        forms |= {_text(sparse.values.name): _sparse_form(sparse) for sparse in graph.sparse_initializer}
-        inputs = tuple(name for value in graph.input if (name := _text(value.name)) not in forms)
-        outputs = tuple(_text(value.name) for value in graph.output)
+        forms = {text_of(tensor.name): self._form(tensor) for tensor in graph.initializer}
+        forms |= {text_of(sparse.values.name): _sparse_form(sparse) for sparse in graph.sparse_initializer}
+        inputs = tuple(name for value in graph.input if (name := text_of(value.name)) not in forms)
+        outputs = tuple(text_of(value.name) for value in graph.output)
         operations = [self._operation(node) for node in graph.node]
         defined = {"", *forms, *inputs, *(name for operation in operations for name in operation.outputs)}
         used = [name for operation in operations for name in operation.inputs + operation.captures]
@@ -141,20 +133,21 @@ class _Parser:
         return Block(tuple(operations), initializers, inputs, outputs, captures, graph)
 
     def _operation(self, node: onnx.NodeProto) -> Operation:
-        op, domain = _text(node.op_type), _domain(_text(node.domain))
-        inputs, outputs = tuple(map(_text, node.input[:])), tuple(map(_text, node.output[:]))
+        inputs, outputs = tuple(map(text_of, node.input[:])), tuple(map(text_of, node.output[:]))
         # TensorRT calls a nameless node this too, so its profiles match.
-        name = self._unique(_text(node.name) or f"node_of_{outputs[0] if outputs else op}")
+        name = self._unique(text_of(node.name) or f"node_of_{outputs[0] if outputs else text_of(node.op_type)}")
         attributes = node.attribute[:]
-        if any(map(_is_large, attributes)):
-            attrs = self._attributes(op, attributes)
-            captures = tuple(n for value in attrs.values() if isinstance(value, Block) for n in value.captures)
-            return Operation(name, op, domain, spec_of(op, domain), inputs, outputs, attrs, name, node, captures)
-        signature = (op, domain, *map(bool, outputs), *[item.SerializeToString() for item in attributes])
-        if signature not in self.first_of:
-            self.first_of[signature] = name, self._attributes(op, attributes)
-        first, attrs = self.first_of[signature]
-        return Operation(name, op, domain, spec_of(op, domain), inputs, outputs, attrs, first, node)
+        # A large attribute is not worth comparing with others, so its node is like no other.
+        settings = [name] if any(map(_is_large, attributes)) else map(AttributeProto.SerializeToString, attributes)
+        key = (node.op_type, node.domain, *map(bool, outputs), *settings)
+        if first := self.first_of.get(key):
+            return Operation(name, first.op, first.domain, first.spec, inputs, outputs, first.attrs, first.name, node)
+        op, domain = text_of(node.op_type), _domain(text_of(node.domain))
+        attrs = self._attributes(op, attributes)
+        captures = tuple(n for value in attrs.values() if isinstance(value, Block) for n in value.captures)
+        operation = Operation(name, op, domain, spec_of(op, domain), inputs, outputs, attrs, name, node, captures)
+        self.first_of[key] = operation
+        return operation
 
     def _unique(self, name: str) -> str:
         unique = name
@@ -186,33 +179,35 @@ class _Parser:
             case AttributeProto.GRAPH:
                 return self.block(attribute.g)
             case AttributeProto.STRING:
-                return _text(attribute.s)
+                return text_of(attribute.s)
         return helper.get_attribute_value(attribute)
 
     def _form(self, tensor: TensorProto) -> Form:
-        form = Form(DTYPE_NAMES.get(tensor.data_type, DType.UNDEFINED), tuple(tensor.dims[:]))
+        form, length = _stored_form(tensor.data_type, tuple(tensor.dims[:]))
         if tensor.data_location == TensorProto.EXTERNAL:
-            self.locations.add(_text(external_location(tensor)))
-        size = math.prod(form.shape)
-        if not 0 <= size <= _KEPT_ELEMENTS.get(form.dtype, -1):
+            data = self.external.read(tensor, length or 0)
+        elif length is None:
             return form
-        try:
-            if tensor.data_location != TensorProto.EXTERNAL:
+        elif not (data := tensor.raw_data):
+            try:
                 return Form.of(numpy_helper.to_array(tensor))
-            if self.folder is None:
+            except ValueError:  # fewer values than its shape says
                 return form
-            length = size_in_bytes(size, form.dtype)
-            data = read_external(tensor, self.folder, length)
-        except (OSError, ValueError, RooflineError):
-            return form  # weightless models are welcome
-        return form._replace(data=data) if len(data) == length else form
+        return Form(form.dtype, form.shape, data) if len(data) == length else form
+
+
+@functools.lru_cache(maxsize=1024)  # repeated blocks share their forms
+def _stored_form(data_type: int, shape: Shape) -> tuple[Form, int | None]:
+    """Without its values, and the bytes of those if they are kept."""
+    form, size = Form(DTYPE_NAMES.get(data_type, DType.UNDEFINED), shape), math.prod(shape)
+    kept = form.known and size <= _KEPT_ELEMENTS.get(form.dtype, -1)
+    return form, size_in_bytes(size, form.dtype) if kept else None
 
 
 _ATTRIBUTE_TYPES = frozenset(AttributeProto.AttributeType.values()) - {AttributeProto.UNDEFINED}
 
 
 def _is_large(attribute: AttributeProto) -> bool:
-    """Too large to be worth comparing with other nodes' attributes."""
     if attribute.type == AttributeProto.TENSOR:
         return math.prod(attribute.t.dims[:]) > 1024
     return attribute.type == AttributeProto.GRAPH

@@ -50,21 +50,52 @@ def _refuse_other_formats(path: Path, head: bytes) -> None:
             raise RooflineError(f"{path} is {what}")
 
 
-def external_location(tensor: onnx.TensorProto) -> str:
-    return next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
-
-
 def external_file(tensor: onnx.TensorProto, folder: Path) -> Path:
     """Where a tensor's external data is. A model may not reach outside its own folder."""
-    location = external_location(tensor)
+    location = _external_entries(tensor).get("location", "")
     if Path(location).is_absolute() or ".." in Path(location).parts:
         raise RooflineError(f"The data of {tensor.name!r} is at {location!r}, outside the model's folder. Move it in.")
     return folder / location
 
 
-def read_external(tensor: onnx.TensorProto, folder: Path, length: int) -> bytes:
-    """`length` bytes of external data; fewer if the file is short. Raises OSError if it is absent."""
-    offset = next((entry.value for entry in tensor.external_data if entry.key == "offset"), "0")
-    with external_file(tensor, folder).open("rb") as file:
-        file.seek(int(offset))
-        return file.read(length)
+def _external_entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: text_of(entry.value) for entry in tensor.external_data[:]}
+
+
+def text_of(name: str | bytes) -> str:
+    """Protobuf hands back bytes for a name that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="replace")
+
+
+class ExternalData:
+    """The files that a model's tensors point to. Weightless models are welcome, so any of them may be absent."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._files: dict[str, Path | None] = {}  # by location; None where there is nothing to read
+
+    def read(self, tensor: onnx.TensorProto, length: int) -> bytes:
+        """The first `length` bytes of a tensor, or as many as there are. Its file counts as an input either way."""
+        entries = _external_entries(tensor)
+        location = entries.get("location", "")
+        if location not in self._files:
+            self._files[location] = self._find(tensor, location)
+        path = self._files[location]
+        if path is None or not length:
+            return b""
+        try:
+            with path.open("rb") as file:
+                file.seek(int(entries.get("offset", 0)))
+                return file.read(length)
+        except (OSError, ValueError):
+            return b""
+
+    def _find(self, tensor: onnx.TensorProto, location: str) -> Path | None:
+        if self._folder is None or not location or "\0" in location:
+            return None
+        note_read(self._folder / location)
+        try:
+            path = external_file(tensor, self._folder)
+            return path if path.is_file() else None
+        except (OSError, RooflineError):
+            return None

@@ -117,6 +117,8 @@ def _read(file: BinaryIO, start: int, end: int) -> bytes:
 
 def _read_varint(data: bytes, start: int) -> tuple[int, int]:
     """The value, and the position after it."""
+    if start < len(data) and data[start] < 0x80:  # most are one byte
+        return data[start], start + 1
     value, digits = 0, data[start : start + _LONGEST_VARINT]
     for index, byte in enumerate(digits):
         value |= (byte & 0x7F) << 7 * index

@@ -1,6 +1,5 @@
 """Fused attention operators: two batched products around a Softmax. A causal mask earns no discount."""
 
-from dataclasses import replace
 
 from roofline.ir import ABSENT, Form, Node, Tensor
 from roofline.ops.normalization import SOFTMAX_FLOPS
@@ -40,7 +39,7 @@ def attention(node: Node) -> Work:
     # The keys and values are whole caches, which are live only this far.
     live = min(int(lengths.max()), key[-2])
     reads = {position: node.inputs[position].size * live // key[-2] for position in (1, 2)}
-    return replace(_attend(node, batch * heads, live, head_size), reads=reads)
+    return _attend(node, batch * heads, live, head_size)._replace(reads=reads)
 
 
 def _projected(node: Node) -> tuple[int, int, int]:
@@ -128,7 +127,7 @@ def group_query_attention(node: Node) -> Work:
         return work
     a_token = batch * node.attrs["kv_num_heads"] * (width // heads)
     earlier, new = max(keys - length, 0) * a_token, length * a_token
-    return replace(work, reads={3: earlier, 4: earlier}, writes={1: new, 2: new})
+    return work._replace(reads={3: earlier, 4: earlier}, writes={1: new, 2: new})
 
 
 @register("LinearAttention", uses=_QUERY_KEY_VALUE)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -100,7 +99,7 @@ def matmul(node: Node) -> Work:
 @register("GemmFastGelu", domain=MICROSOFT, shapes=_product_shapes, uses=BIASED)
 def matmul_with_gelu(node: Node) -> Work:
     work, size = matmul(node), node.outputs[0].size
-    return replace(work, vector_flops=work.vector_flops + 8 * size, transcendentals=2 * size)
+    return work._replace(vector_flops=work.vector_flops + 8 * size, transcendentals=2 * size)
 
 
 def _packed_shapes(node: Node) -> list[Shape]:
