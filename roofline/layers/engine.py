@@ -1,18 +1,18 @@
 """Kernels and a placement in, the engine's layers out."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from roofline.ir import Node, Tensor
 from roofline.layers.flow import Flow
 from roofline.layers.formats import Format, Layout, Signature, Wanted, quantized_format
 from roofline.layers.fusion.stem import stem_pools
-from roofline.layers.kernel import Kernel
+from roofline.layers.kernel import Kernel, only_casts
 from roofline.layers.layer import Layer, conversion, kernel_layer, operand_of
 from roofline.layers.placement import Edge, Placement, combine
-from roofline.layers.reformats import is_feature_map, reformats
-from roofline.layers.signatures import Signatures, only_casts
+from roofline.layers.reformats import reformats
+from roofline.layers.signatures import Signatures
 from roofline.opspec import Trait
 from roofline.target.tensorrt import Release
 from roofline.terms import BITS, FLOATS, DType, Family, Kind, Role
@@ -25,7 +25,6 @@ class Engine:
         self.flow, self.kernels, self.floats, self.tensorrt = flow, kernels, floats, tensorrt
         self.signatures = Signatures(flow, kernels, floats, tensorrt.kernels)
         self._built: dict[tuple[Kernel, Signature, tuple[Node, ...]], Layer] = {}
-        self._operand = cache(operand_of)
 
     def layers(self, placement: Placement) -> list[Layer]:
         placement = self.propagated(placement)
@@ -44,21 +43,11 @@ class Engine:
     def layers_of_kernel(self, kernel: Kernel, placement: Placement, wanted: Sequence[Wanted]) -> list[Layer]:
         return self.layers_as(kernel, self.signatures.of(kernel, placement, wanted), wanted)
 
-    def likeness(self, kernel: Kernel) -> Hashable:
-        """All that `layers_as` takes from a kernel and its graph, but for names. Repeated blocks share it."""
-        work = kernel.macs, kernel.vector_flops, kernel.transcendentals, kernel.products, kernel.trips
-        reads = [(access.shape, access.elements, access.tensor.size) for access in (*kernel.inputs, *kernel.weights)]
-        writes = [
-            (access.shape, access.elements, self.flow.is_real(access.tensor), is_feature_map(self.flow, access.tensor))
-            for access in kernel.outputs
-        ]
-        return kernel.family, only_casts(kernel), work, tuple(reads), tuple(writes)
-
     def layers_as(self, kernel: Kernel, signature: Signature, wanted: Sequence[Wanted]) -> list[Layer]:
         """One kernel, after any dequantizing of its inputs and before the reformats of its outputs."""
         before = [
             conversion(
-                self._operand(access, Role.INPUT, want.dtype),
+                operand_of(access, Role.INPUT, want.dtype),
                 access.tensor.size,
                 dtype,
                 f"{kernel.lead.name} reads it as {dtype.upper()}",
@@ -78,13 +67,11 @@ class Engine:
 
     def _layer(self, kernel: Kernel, signature: Signature, elsewhere: tuple[Node, ...]) -> Layer:
         """With the views and Q/DQ nodes on its outputs, but for those that are `elsewhere`."""
-        operands = [self._operand(access, Role.INPUT, dtype) for access, dtype in zip(kernel.inputs, signature.reads)]
-        operands += [
-            self._operand(access, Role.WEIGHT, dtype) for access, dtype in zip(kernel.weights, signature.weights)
-        ]
+        operands = [operand_of(access, Role.INPUT, dtype) for access, dtype in zip(kernel.inputs, signature.reads)]
+        operands += [operand_of(access, Role.WEIGHT, dtype) for access, dtype in zip(kernel.weights, signature.weights)]
         views: list[Node] = []
         for access, written in zip(kernel.outputs, signature.writes):
-            operands += [self._operand(access, Role.OUTPUT, given.dtype) for given in written]
+            operands += [operand_of(access, Role.OUTPUT, given.dtype) for given in written]
             views += [node for node in self.flow.views.get(access.tensor, ()) if node not in elsewhere]
         layer = kernel_layer(kernel, signature.precision, tuple(operands), tuple(views))
         if only_casts(kernel) and signature.writes:

@@ -1,6 +1,7 @@
 """Who reads each tensor, once views and Q/DQ nodes, which hold no data of their own, are seen through."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 
 from roofline.ir import Node, Tensor
 from roofline.opspec import Trait
@@ -8,6 +9,7 @@ from roofline.terms import FLOATS, DType, Family
 from roofline.work.count import Workload
 
 TRANSPARENT = (Family.VIEW, Family.QDQ)
+_NOT_ON_MAPS = (Family.MOVE, Family.GATHER, Family.SCATTER, Family.MATMUL, Family.ATTENTION)
 
 
 class Flow:
@@ -19,6 +21,7 @@ class Flow:
         self.producer: dict[Tensor, Node] = {}
         self.readers: dict[Tensor, list[Node]] = defaultdict(list)  # by root
         self.views: dict[Tensor, list[Node]] = defaultdict(list)  # the transparent nodes on each root
+        self.likenesses: dict[Hashable, int] = {}  # numbers the different kernels, for `describe`
         self._roots: dict[Tensor, Tensor] = {}
         self._sources: dict[Node, list[Tensor]] = {}
         for node, work in workload.work.items():
@@ -48,6 +51,13 @@ class Flow:
 
     def family(self, node: Node) -> Family:
         return self.work[node].family
+
+    def is_feature_map(self, tensor: Tensor) -> bool:
+        """A KV cache has four axes too, but only copies and products at its ends."""
+        for node in (self.producer.get(tensor), *self.readers[tensor]):
+            if node is not None and self.work[node].family not in _NOT_ON_MAPS:
+                return True
+        return False
 
     def is_real(self, tensor: Tensor) -> bool:
         """Whether a tensor stands for real numbers, and so takes the precision of the run, unlike an index or mask."""

@@ -1,16 +1,17 @@
 """A kernel: nodes that run as one, with the work inside and the tensors on its boundary. It has no precision yet."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from roofline.ir import ABSENT, DATA_USES, Node, Tensor
 from roofline.layers.flow import TRANSPARENT, Flow
 from roofline.layers.placement import Edge
 from roofline.opspec import Product, Trait, Use
-from roofline.terms import Family
+from roofline.terms import FLOATS, DType, Family
 
 CONVOLUTIONS = (Family.CONV, Family.DEPTHWISE)
 CONTRACTIONS = (Family.ATTENTION, Family.RECURRENT, *CONVOLUTIONS, Family.MATMUL)
+_COMPUTED_FLOATS = (DType.FP32, DType.FP16, DType.BF16)
 _READ = (*DATA_USES, Use.BLOCK_SCALES)
 _WRITE_IN_PLACE = (*CONVOLUTIONS, Family.POINTWISE, Family.POOL)
 # A kernel takes the family of whichever of its nodes comes first here.
@@ -53,6 +54,7 @@ class Kernel:
     outputs: tuple[Access, ...]
     trips: int
     external: tuple[str, ...]  # the inputs that are the model's own
+    likeness: int = 0  # the same number for the kernels of a graph that differ only in their names
 
     def has_any(self, names: frozenset[str]) -> bool:
         return bool(names) and any(node.name in names for node in self.nodes)
@@ -60,8 +62,8 @@ class Kernel:
 
 def describe(flow: Flow, nodes: Sequence[Node], *, in_place: bool = True) -> Kernel:
     """`nodes` are in order. With `in_place`, a Concat copies only the parts that were not written straight into it."""
-    computing = [node for node in nodes if flow.family(node) not in TRANSPARENT]
-    lead = min(computing, key=lambda node: _RANK.get(flow.family(node), len(_RANK)))
+    computing = [node for node in nodes if flow.work[node].family not in TRANSPARENT]
+    lead = min(computing, key=lambda node: _RANK.get(flow.work[node].family, len(_RANK)))
     family = _family(flow, lead, computing)
     reads, writes = _reads(flow, computing, lead), _writes(flow, computing)
     if in_place and family == Family.CONCAT and writes:
@@ -72,22 +74,60 @@ def describe(flow: Flow, nodes: Sequence[Node], *, in_place: bool = True) -> Ker
     elif in_place and family == Family.SPLIT:
         for access in (*reads, *writes):
             access.elements = 0
-    works = [flow.work[node] for node in computing]
-    inputs = tuple(access for access in reads if not access.tensor.constant)
-    return Kernel(
+    macs = vector_flops = transcendentals = 0
+    products: list[Product] = []
+    for node in computing:
+        work = flow.work[node]
+        macs += work.macs
+        vector_flops += work.vector_flops
+        transcendentals += work.transcendentals
+        products += work.products
+    inputs = tuple([access for access in reads if not access.tensor.constant])
+    kernel = Kernel(
         nodes=tuple(nodes),
         lead=lead,
         family=family,
-        macs=sum(work.macs for work in works),
-        vector_flops=sum(work.vector_flops for work in works),
-        transcendentals=sum(work.transcendentals for work in works),
-        products=_merged(family, [product for work in works for product in work.products]),
+        macs=macs,
+        vector_flops=vector_flops,
+        transcendentals=transcendentals,
+        products=_merged(family, products),
         inputs=inputs,
-        weights=tuple(access for access in reads if access.tensor.constant),
+        weights=tuple([access for access in reads if access.tensor.constant]),
         outputs=tuple(writes),
         trips=flow.workload.trips.get(lead, 1),
-        external=tuple(access.tensor.name for access in inputs if access.tensor not in flow.producer),
+        external=tuple([access.tensor.name for access in inputs if access.tensor not in flow.producer]),
     )
+    kernel.likeness = flow.likenesses.setdefault(_outline(flow, kernel), len(flow.likenesses))
+    return kernel
+
+
+def _outline(flow: Flow, kernel: Kernel) -> Hashable:
+    """All that its signature and its layers take from a kernel and its graph, but for names."""
+    lead = kernel.lead
+    outline: list[Hashable] = [kernel.family, lead.op, lead.domain, only_casts(kernel), own_precision(kernel)]
+    outline += kernel.macs, kernel.vector_flops, kernel.transcendentals, kernel.products, kernel.trips
+    for access in (*kernel.inputs, *kernel.weights, *kernel.outputs):
+        tensor = access.tensor
+        kind = tensor.constant, tensor in flow.producer, flow.is_real(tensor)
+        outline.append((access.shape, access.elements, access.multiplied, tensor.dtype, tensor.size, kind))
+    for access in kernel.outputs:
+        tensor = access.tensor
+        outline.append((tensor in flow.exits, not flow.readers[tensor], flow.is_feature_map(tensor)))
+    return tuple(outline)
+
+
+def own_precision(kernel: Kernel) -> DType:
+    """The float type that the graph computes it in."""
+    for tensor in (*kernel.lead.outputs, *kernel.lead.inputs):
+        if tensor.dtype in _COMPUTED_FLOATS:
+            return tensor.dtype
+    return DType.FP32
+
+
+def only_casts(kernel: Kernel) -> bool:
+    if not kernel.lead.has(Trait.CASTS):
+        return False
+    return all(node.has(Trait.CASTS) and node.inputs[0].dtype in FLOATS for node in kernel.nodes)
 
 
 def _reads(flow: Flow, nodes: list[Node], lead: Node) -> list[Access]:

@@ -9,15 +9,13 @@ from roofline.layers.layer import Layer, conversion
 from roofline.result.analysis import Operand
 from roofline.terms import Family, Role
 
-_NOT_ON_MAPS = (Family.MOVE, Family.GATHER, Family.SCATTER, Family.MATMUL, Family.ATTENTION)
-
 
 def reformats(flow: Flow, tensor: Tensor, writer: str, written: tuple[Format, ...], wanted: Wanted) -> list[Layer]:
     """One for each format that is wanted and was not written. `writer` names its kernel, or is empty for an input."""
     missing = _missing(written, wanted)
     if not missing or not flow.is_real(tensor):
         return []
-    source, on_feature_map = written[-1], is_feature_map(flow, tensor)
+    source, on_feature_map = written[-1], flow.is_feature_map(tensor)
     operand = Operand(tensor.name, Role.INPUT, tensor.shape, source.dtype, 0)
     pairs = tuple(node for node in flow.views.get(tensor, ()) if flow.family(node) == Family.QDQ)
     layers: list[Layer] = []
@@ -36,12 +34,6 @@ def _missing(written: tuple[Format, ...], wanted: Wanted) -> tuple[Format, ...]:
         if not any(given.suits(want) for given in (*written, *missing)):
             missing.append(want)
     return tuple(missing)
-
-
-def is_feature_map(flow: Flow, tensor: Tensor) -> bool:
-    """A KV cache has four axes too, but only copies and products at its ends."""
-    ends = [*flow.readers[tensor], flow.producer.get(tensor)]
-    return any(node is not None and flow.family(node) not in _NOT_ON_MAPS for node in ends)
 
 
 def _reason(flow: Flow, tensor: Tensor, writer: str, source: Format, want: Format) -> str:

@@ -4,19 +4,18 @@ A library kernel, such as a convolution, has one float type and one quantized ty
 reads and writes, so it takes any.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from roofline.ir import Tensor
 from roofline.layers.flow import Flow
 from roofline.layers.formats import Format, Layout, Signature, Wanted, quantized_format
-from roofline.layers.kernel import CONTRACTIONS, CONVOLUTIONS, Access, Kernel
+from roofline.layers.kernel import CONTRACTIONS, CONVOLUTIONS, Access, Kernel, own_precision
 from roofline.layers.placement import Placement
 from roofline.opspec import Trait
 from roofline.target.rules import KernelRules
-from roofline.terms import BITS, FLOATS, DType, Family
+from roofline.terms import BITS, DType, Family
 
 _ON_FEATURE_MAPS = (*CONVOLUTIONS, Family.POOL, Family.RESIZE, Family.CONCAT, Family.SPLIT)
-_COMPUTED_FLOATS = (DType.FP32, DType.FP16, DType.BF16)
 
 
 class Signatures:
@@ -24,9 +23,28 @@ class Signatures:
         """With no `floats`, each tensor keeps the graph's own type."""
         self.flow, self.floats, self.rules = flow, floats, rules
         self.on_feature_maps = _on_feature_maps(kernels)
+        self._signatures: dict[Hashable, Signature] = {}
+        self._wanted: dict[Hashable, tuple[Format, ...]] = {}
+
+    def situation(self, kernel: Kernel, placement: Placement) -> Hashable:
+        """All that the rules here read of a kernel and a placement. They run once for each different one."""
+        found: list[Hashable] = [kernel.likeness, kernel in self.on_feature_maps]
+        if placement.activations or placement.weights:
+            found += [_quantized_to(access, placement) for access in kernel.inputs]
+            found += [_stored_as(access, placement) for access in kernel.weights]
+        if placement.fp32:
+            handed = [self.handed_as(access.tensor, placement) for access in (*kernel.inputs, *kernel.outputs)]
+            found.append((kernel.has_any(placement.fp32), *handed))
+        return tuple(found)
 
     def of(self, kernel: Kernel, placement: Placement, wanted: Sequence[Wanted]) -> Signature:
         """`wanted` says how the readers of each of its outputs want it."""
+        key = self.situation(kernel, placement), *wanted
+        if (signature := self._signatures.get(key)) is None:
+            signature = self._signatures[key] = self._signature(kernel, placement, wanted)
+        return signature
+
+    def _signature(self, kernel: Kernel, placement: Placement, wanted: Sequence[Wanted]) -> Signature:
         library, wide = self._is_library(kernel), kernel.has_any(placement.fp32)
         multiplies_in = self.multiplies_in(kernel, placement)
         wants = self._wants(kernel, placement, multiplies_in)
@@ -52,12 +70,15 @@ class Signatures:
                 writes.append((Format(self.dtype(access.tensor, wide), layout),))
 
         weights = [self._weight_dtype(kernel, access, placement, wide) for access in kernel.weights]
-        floats = DType.FP32 if wide else self.floats or _own_precision(kernel)
+        floats = DType.FP32 if wide else self.floats or own_precision(kernel)
         return Signature(quantized or floats, wants, tuple(reads), tuple(weights), tuple(writes))
 
     def wants(self, kernel: Kernel, placement: Placement) -> tuple[Format, ...]:
         """How each input must arrive. It does not depend on the kernel's readers."""
-        return self._wants(kernel, placement, self.multiplies_in(kernel, placement))
+        key = self.situation(kernel, placement)
+        if (wants := self._wanted.get(key)) is None:
+            wants = self._wanted[key] = self._wants(kernel, placement, self.multiplies_in(kernel, placement))
+        return wants
 
     def _wants(self, kernel: Kernel, placement: Placement, multiplies_in: DType | None) -> tuple[Format, ...]:
         layout = Layout.ANY if multiplies_in else Layout.PLAIN
@@ -161,14 +182,3 @@ def _stored_as(access: Access, placement: Placement) -> DType | None:
         if edge in placement.weights:
             return placement.weights[edge]
     return None
-
-
-def _own_precision(kernel: Kernel) -> DType:
-    tensors = (*kernel.lead.outputs, *kernel.lead.inputs)
-    return next((tensor.dtype for tensor in tensors if tensor.dtype in _COMPUTED_FLOATS), DType.FP32)
-
-
-def only_casts(kernel: Kernel) -> bool:
-    if not kernel.lead.has(Trait.CASTS):
-        return False
-    return all(node.has(Trait.CASTS) and node.inputs[0].dtype in FLOATS for node in kernel.nodes)

@@ -1,6 +1,5 @@
 """Fused attention operators: two batched products around a Softmax. A causal mask earns no discount."""
 
-
 from roofline.ir import ABSENT, Form, Node, Tensor
 from roofline.ops.normalization import SOFTMAX_FLOPS
 from roofline.ops.registry import MICROSOFT, register

@@ -26,6 +26,15 @@ class _Cases(NamedTuple):
     none: Wanted
     some: Wanted
     every: Wanted
+    readers: int = 0  # how many are undecided
+
+
+class _Prices(NamedTuple):
+    """What the choices around one kernel cost."""
+
+    by_readers: dict[int, tuple[float, float, float]]  # its time in floats in each of an output's three cases
+    extra_alone: float = 0.0  # of quantizing it and none of its readers
+    saving_together: float = 0.0  # what it then saves by handing its readers quantized values directly
 
 
 def fastest_kernels(
@@ -66,7 +75,7 @@ class _Cut:
     def __init__(self, engine: Engine, cost: Cost, settled: Placement, options: Mapping[Kernel, Placement]) -> None:
         self.engine, self.cost, self.settled, self.options = engine, cost, settled, options
         self.choices = Choices()
-        self.times: dict[Hashable, dict[Hashable, float]] = defaultdict(dict)  # by kernel, then by its formats
+        self.prices: dict[Hashable, _Prices] = {}
         self.choice = {kernel: self.choices.add() for kernel in options}
         self.undecided: dict[Tensor, list[int]] = {}  # the choices that would quantize each tensor
         self.decided = engine.wanted_outside(settled)  # what its other readers want
@@ -84,51 +93,57 @@ class _Cut:
         if tensor not in self.undecided:
             return _Cases(decided, decided, decided)
         none, quantized = decided | self.if_float[tensor], {quantized_format(self.settled.dtype)}
-        return _Cases(none, none | quantized, decided | quantized)
+        return _Cases(none, none | quantized, decided | quantized, len(self.undecided[tensor]))
 
     def price_input(self, tensor: Tensor) -> None:
         if tensor in self.undecided:
-            self._price_readers(
-                tensor, *(self.cost.of_part(self.engine.layers_of_input(tensor, c)) for c in self.cases(tensor))
-            )
+            none, some, every, _ = self.cases(tensor)
+            layers = [self.engine.layers_of_input(tensor, wanted) for wanted in (none, some, every)]
+            self._price_readers(tensor, *map(self.cost.of_part, layers))
 
     def price_kernel(self, kernel: Kernel) -> None:
         outputs = [access.tensor for access in kernel.outputs]
         readers = [choice for tensor in outputs for choice in self.undecided.get(tensor, ())]
         if kernel not in self.options and not readers:
             return
+        cases = tuple(map(self.cases, outputs))
+        situation = self.engine.signatures.situation
+        key: Hashable = kernel
+        if self.cost.repeats:
+            pairs = self.options.get(kernel)
+            key = situation(kernel, self.settled), pairs and situation(kernel, pairs), cases
+        if (prices := self.prices.get(key)) is None:
+            prices = self.prices[key] = self._prices(kernel, cases)
+        for position, times in prices.by_readers.items():
+            self._price_readers(outputs[position], *times)
+        if kernel in self.options:
+            self.choices.cost(self.choice[kernel], prices.extra_alone)
+            if readers:
+                self.choices.gain_if_all([self.choice[kernel], *readers], prices.saving_together)
 
-        times = self.times[self.engine.likeness(kernel) if self.cost.repeats else kernel]
-
+    def _prices(self, kernel: Kernel, cases: tuple[_Cases, ...]) -> _Prices:
         def time(placement: Placement, wanted: list[Wanted]) -> float:
-            signature = self.engine.signatures.of(kernel, placement, wanted)
-            formats = signature, tuple(wanted)
-            if (ms := times.get(formats)) is None:
-                ms = times[formats] = self.cost.of_part(self.engine.layers_as(kernel, signature, wanted))
-            return ms
+            return self.cost.of_part(self.engine.layers_of_kernel(kernel, placement, wanted))
 
-        cases = [self.cases(tensor) for tensor in outputs]
-        float_readers, quantized_readers = [case.none for case in cases], [case.every for case in cases]
+        float_readers = [case.none for case in cases]
         as_float = float_among_quantized = time(self.settled, float_readers)
-        for position, (tensor, case) in enumerate(zip(outputs, cases)):
-            if tensor in self.undecided:
+        by_readers = {}
+        for position, case in enumerate(cases):
+            if case.readers:
                 before, after = float_readers[:position], float_readers[position + 1 :]
                 every = time(self.settled, [*before, case.every, *after])
-                alone = len(self.undecided[tensor]) == 1  # then there is no case between none and all
-                some = max(as_float, every) if alone else time(self.settled, [*before, case.some, *after])
-                self._price_readers(tensor, as_float, some, every)
+                # With one reader there is no case between none and all.
+                some = max(as_float, every) if case.readers == 1 else time(self.settled, [*before, case.some, *after])
+                by_readers[position] = as_float, some, every
                 float_among_quantized += every - as_float
         if kernel not in self.options:
-            return
-        choice, pairs = self.choice[kernel], self._with_pairs(kernel)
+            return _Prices(by_readers)
+        pairs = combine(self.settled.dtype, [self.options[kernel]], self.settled.fp32)
         extra_alone = time(pairs, float_readers) - as_float
-        self.choices.cost(choice, extra_alone)
-        if readers:  # what it saves further by handing its readers quantized values directly
-            saving = float_among_quantized + extra_alone - time(pairs, quantized_readers)
-            self.choices.gain_if_all([choice, *readers], saving)
-
-    def _with_pairs(self, kernel: Kernel) -> Placement:
-        return combine(self.settled.dtype, [self.options[kernel]], self.settled.fp32)
+        if not by_readers:
+            return _Prices(by_readers, extra_alone)
+        together = time(pairs, [case.every for case in cases])
+        return _Prices(by_readers, extra_alone, float_among_quantized + extra_alone - together)
 
     def _price_readers(self, tensor: Tensor, none: float, some: float, every: float) -> None:
         self.choices.cost_if_any(self.undecided[tensor], some - none)

@@ -16,7 +16,8 @@ from roofline.terms import Bound, DType, Family, Kind, Limit, Precision, Role, S
 _OFF_TENSOR_CORES = re.compile(r"ffma|hfma|idp4a|simt|scudnn|sgemm|icudnn_int8x4")
 
 
-@dataclass(frozen=True, slots=True)
+# This and LayerResult are not frozen, as that makes each four times as slow to build. Treat them as if they were.
+@dataclass(unsafe_hash=True, slots=True)
 class Operand:
     """A tensor on a layer's boundary. `bytes` is the part that the layer touches."""
 
@@ -27,7 +28,7 @@ class Operand:
     bytes: int
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(unsafe_hash=True, slots=True, kw_only=True)
 class LayerResult:
     name: str
     nodes: tuple[str, ...]

@@ -65,13 +65,15 @@ def test_kernels_that_are_priced_as_one_have_like_layers(seed):
     engine = variants.engine(load_target("a100").tensorrt, DType.FP16, UNQUANTIZED)
     generator, first = random.Random(seed), {}
     options = candidates(engine, DType.INT8).values()
-    for share in (0, 0.5, 1):
-        placement = combine(DType.INT8, [pairs for pairs in options if generator.random() < share])
+    for share in (0, 0.5, 0.5, 1):
+        wide = frozenset(node.name for node in engine.flow.nodes if generator.random() < generator.choice((0, 0.5)))
+        placement = combine(DType.INT8, [pairs for pairs in options if generator.random() < share], wide)
         by_tensor = engine.wanted(placement)
         for kernel in engine.kernels:
             wanted = tuple(by_tensor[access.tensor] for access in kernel.outputs)
-            key = engine.likeness(kernel), engine.signatures.of(kernel, placement, wanted), wanted
-            found = [layer.likeness for layer in engine.layers_of_kernel(kernel, placement, wanted)]
+            key = engine.signatures.situation(kernel, placement), wanted
+            signature = engine.signatures._signature(kernel, placement, wanted)  # worked out anew
+            found = signature, [layer.likeness for layer in engine.layers_as(kernel, signature, wanted)]
             assert first.setdefault(key, found) == found
 
 
