@@ -19,7 +19,7 @@ def quantize(
     samples: Annotated[
         Path | None, o.option("--samples", help="A .npz or .npy file, or a folder of those or of images.")
     ] = None,
-    precision: Annotated[str, o.option("--precision", help="int8, or fp16 for no INT8.")] = "int8",
+    precision: Annotated[str, o.option("--precision", help="int8, fp8, or fp16 for no 8-bit layer.")] = "int8",
     labels: Annotated[
         Path | None, o.option("--labels", help="Class numbers, COCO JSON, or a folder of masks or of YOLO's boxes.")
     ] = None,
@@ -53,7 +53,7 @@ def quantize(
         float | None, o.option("--clip-softmax", help="Cap Softmax inputs. Changes results.")
     ] = None,
     exclude_list: Annotated[
-        Path | None, o.option("--exclude-list", help="Write the non-INT8 nodes, for ModelOpt.")
+        Path | None, o.option("--exclude-list", help="Write the unquantized nodes, for ModelOpt.")
     ] = None,
     tensorrt: o.TensorRT = "10",
     batch: o.Batch = None,
@@ -68,7 +68,7 @@ def quantize(
     json: o.Json = None,
     html: o.Html = None,
 ) -> None:
-    """Write the model with the plan's INT8 and safe FP16, and check its accuracy. Needs no GPU."""
+    """Write the model with the plan's INT8 or FP8 and safe FP16, and check its accuracy. Needs no GPU."""
     sides = o.integers(image_size.lower().replace("x", ","), "--image-size") if image_size else None
     with status() as progress:
         result = roofline.quantize(

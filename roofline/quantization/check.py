@@ -15,7 +15,7 @@ from roofline.ir import Array, Node, Tensor
 from roofline.layers.flow import Flow
 from roofline.quantization.feeds import Feed
 from roofline.quantization.judge import Judge, Judgement, Record
-from roofline.quantization.runtime import Optimization, Session
+from roofline.quantization.runtime import Optimization, Runner, Session
 from roofline.quantization.samples import Sample
 from roofline.quantization.sets import Progress, Sets, Subset
 from roofline.quantization.tasks.task import Examples, Output, Outputs, Task
@@ -61,25 +61,28 @@ class Checker:
     def calibration_samples(self) -> Iterator[Sample]:
         return map(self._with_checked_label, self.sets.calibrating.read("Calibrating", self.progress))
 
-    def rank(self, step: str, session: Session, switches: Feed, count: int) -> float:
+    def rank(self, step: str, session: Runner, switches: Feed, count: int) -> float:
         return self.judge.estimate(self._records(step, session, switches, iter(self._examples[:count])))
 
-    def compare(self, step: str, session: Session, switches: Feed, count: int) -> float:
+    def compare(self, step: str, session: Runner, switches: Feed, count: int) -> float:
         """Like `rank`, but on samples that pick the plan: nothing was fitted to them."""
         return self.judge.estimate(self._records(step, session, switches, islice(self._picking(), count)))
 
-    def pick(self, step: str, session: Session, switches: Feed) -> Judgement:
+    def pick(self, step: str, session: Runner, switches: Feed) -> Judgement:
         return self.judge.judge(self._records(step, session, switches, self._picking()))
 
     def pick_model(self, model: Editable) -> Judgement:
         return self.pick("Checking the plan", _converted(model), {})
 
     def certify(self, model: Editable, *, has_int8: bool) -> Accuracy:
+        return self.certify_session(_converted(model), has_int8=has_int8)
+
+    def certify_session(self, session: Runner, *, has_int8: bool) -> Accuracy:
         answered = self._answered(self.sets.certifying if has_int8 else self.sets.certifying_alone, step="Certifying")
-        return self.judge.judge(self._records(None, _converted(model), {}, answered)).accuracy
+        return self.judge.judge(self._records(None, session, {}, answered)).accuracy
 
     def _records(
-        self, step: str | None, session: Session, switches: Feed, answered: Iterator[Answered]
+        self, step: str | None, session: Runner, switches: Feed, answered: Iterator[Answered]
     ) -> Iterator[Record | None]:
         for done, (sample, expected) in enumerate(answered, 1):
             if step is not None:
@@ -114,7 +117,7 @@ class Checker:
             for _ in range(self.picked):
                 yield pickle.load(file)
 
-    def _run(self, session: Session, sample: Sample, switches: Feed) -> list[Array]:
+    def _run(self, session: Runner, sample: Sample, switches: Feed) -> list[Array]:
         outputs = [_as_array(value) for value in session.run(sample, extra=switches)]
         was_copied = self._copies > 1 and next(iter(sample.feed.values())).shape[:1] == (1,)
         return [value[:1] if was_copied and value.shape[:1] == (self._copies,) else value for value in outputs]

@@ -178,9 +178,9 @@ def _certified(conversion: Conversion, checker: Checker, build: Build) -> Conver
         accuracy = checker.certify(model, has_int8=has_int8)
     if not checker.judge.passes(accuracy, has_int8=has_int8):
         left = "only the pinned layers" if has_int8 else "nothing"
-        remedy = "pin fewer layers to int8" if has_int8 else "keep more nodes in FP32 with --pin"
+        remedy = "pin fewer layers to 8 bits" if has_int8 else "keep more nodes in FP32 with --pin"
         raise RooflineError(
-            f"The tolerance of {tolerance:.2%} cannot be met: with {left} in INT8, the loss is still "
+            f"The tolerance of {tolerance:.2%} cannot be met: with {left} quantized, the loss is still "
             f"{accuracy.loss:.3%} ({accuracy.measure}). No model was written. Raise --tolerance, or {remedy}."
         )
     return replace(conversion, accuracy=accuracy)

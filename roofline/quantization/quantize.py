@@ -93,9 +93,12 @@ def quantize(
     )
     release = find_release(tensorrt)
     target = _target(hw, release, precision)
-    int8 = precision == Precision.INT8
-    if samples is None and not calibrating.existing_cache and (int8 or trt_cache or cache):
-        raise RooflineError("INT8 needs real inputs to set its scales. Give them with --samples.")
+    dtype = None if precision == Precision.FP16 else DType(precision)
+    if dtype == DType.FP8 and trt_cache:
+        raise RooflineError("TensorRT's calibration cache holds INT8 scales only. Drop --trt-cache.")
+    if samples is None and not calibrating.existing_cache and (dtype or trt_cache or cache):
+        name = (dtype or DType.INT8).upper()
+        raise RooflineError(f"{name} needs real inputs to set its scales. Give them with --samples.")
     if trt_cache and not release.weak_typing:
         raise RooflineError(f"{release} takes no calibration cache: build the model that is written. Drop --trt-cache.")
     parsed = read_model(model)
@@ -109,9 +112,9 @@ def quantize(
         if preprocess is not None and sets and applied is None:
             raise RooflineError("--preprocess is for images, and the samples are arrays. Preprocess them beforehand.")
         sizes = _completed(parsed, sizes, sets)
-        variants = _variants(parsed, sizes, pin)
+        variants = _variants(parsed, sizes, pin, dtype or DType.INT8)
         source = open_model(model, variants.flow.workload.graph)
-        job = Job(source, in_fp32(source), variants, release, target, DType.INT8 if int8 else None, None)
+        job = Job(source, in_fp32(source), variants, release, target, dtype, None)
         if sets is not None:
             checker = Checker(job.reference, variants.flow, sets, partial(_judge, judging), Path(folder), progress)
             job = replace(job, checker=checker)
@@ -137,11 +140,13 @@ def quantize(
 
 
 def _target(hw: HardwareSource | None, release: Release, precision: str) -> Target | None:
-    if precision not in (Precision.INT8, Precision.FP16):
-        raise RooflineError(f"`quantize` writes int8 or fp16, not {precision}.")
+    if precision not in (Precision.INT8, Precision.FP8, Precision.FP16):
+        raise RooflineError(f"`quantize` writes int8, fp8 or fp16, not {precision}.")
+    if DType(precision) not in release.types:
+        raise RooflineError(f"{release} has no {precision.upper()}. Use --tensorrt 10 or later, or --precision int8.")
     if hw is None:
-        if precision == Precision.INT8:
-            raise RooflineError("Where INT8 pays depends on the device. Name it with --hw.")
+        if precision != Precision.FP16:
+            raise RooflineError(f"Where {precision.upper()} pays depends on the device. Name it with --hw.")
         return None
     target = load_target(hw, release)
     target.hardware.require(Precision.FP16)
@@ -191,10 +196,10 @@ def _completed(model: Model, sizes: Sizes, sets: Sets | None) -> Sizes:
     return replace(sizes, shapes=shapes, values=values | dict(sizes.values))
 
 
-def _variants(model: Model, sizes: Sizes, pin: Mapping[str, str] | None) -> Variants:
+def _variants(model: Model, sizes: Sizes, pin: Mapping[str, str] | None, dtype: DType) -> Variants:
     variants = Variants(count(resolve(model, sizes)), pin)
-    if variants.pins.fp8:
-        raise RooflineError("`quantize` writes no FP8. Pin layers to int8, fp16 or fp32.")
+    if set(variants.pins.quantized_types()) - {dtype}:
+        raise RooflineError(f"A model gets one 8-bit type, that of --precision. Pin layers to {dtype}, fp16 or fp32.")
     if variants.existing.quantizes:
         raise RooflineError(f"{model.name} is quantized already. Give the float model that it came from.")
     if any(work.macs and node.outputs[0].dtype == DType.FP64 for node, work in variants.flow.work.items()):

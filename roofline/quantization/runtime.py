@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import onnx_ir as ir
@@ -16,7 +17,7 @@ from roofline.ir import Array
 from roofline.quantization.feeds import Feed
 from roofline.quantization.samples import Sample
 from roofline.rewrite.editable import Editable, name_of, operands
-from roofline.rewrite.float_types import FP16, FP32
+from roofline.rewrite.float_types import FP16, FP32, float_type
 from roofline.rewrite.save import save_model
 
 
@@ -26,6 +27,12 @@ class Optimization(Enum):
     NONE = "ORT_DISABLE_ALL"  # no node is fused or replaced, so Q/DQ pairs round as the graph says
     BASIC = "ORT_ENABLE_BASIC"  # changes no result
     DEFAULT = "ORT_ENABLE_ALL"  # as users open a model
+
+
+class Runner(Protocol):
+    """A `Session`, or an engine on a GPU."""
+
+    def run(self, sample: Sample, *, extra: Feed | None = None) -> list[Array]: ...
 
 
 class Session:
@@ -42,6 +49,8 @@ class Session:
         # An export with a fixed batch needs that many copies of a sample.
         firsts = {name_of(value): value.shape[0] for value in model.graph.inputs if value.shape}
         self._batch = {name: size for name, size in firsts.items() if isinstance(size, int) and size > 1}
+        # With --io, a converted model takes other floats than the samples hold.
+        self._floats = {name_of(value): dtype.numpy() for value in model.graph.inputs if (dtype := float_type(value))}
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, optimization.value)
@@ -61,6 +70,7 @@ class Session:
             name: np.repeat(value, self._batch[name], 0) if name in self._batch and len(value) == 1 else value
             for name, value in sample.feed.items()
         }
+        feed |= {name: feed[name].astype(self._floats[name], copy=False) for name in self._floats.keys() & feed}
         try:
             results: list[Array] = self._session.run(list(names or self.outputs), feed | (extra or {}))
         except Exception as error:

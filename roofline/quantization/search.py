@@ -16,7 +16,6 @@ from roofline.quantization.scales import shared_limits
 from roofline.quantization.simulation import Simulation
 from roofline.rewrite.editable import Editable
 from roofline.rewrite.rounding import Means
-from roofline.terms import DType
 
 _RANKING_MACS = 4e12  # about what ranking may cost: a large model is ranked on fewer samples
 _FEWEST_RANKING = 4
@@ -35,7 +34,7 @@ class Outcome:
 class Search:
     def __init__(self, plans: Plans, reference: Editable, checker: Checker, means: Means) -> None:
         self.plans, self.checker, self.tolerance = plans, checker, checker.judge.tolerance
-        self.simulation = Simulation(reference, combine(DType.INT8, plans.options.values()), means)
+        self.simulation = Simulation(reference, combine(plans.dtype, plans.options.values()), means)
 
     def run(self, calibrations: Sequence[Calibration], build: Build) -> Outcome:
         calibration, fastest = self._best_calibration(calibrations)

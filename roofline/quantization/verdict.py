@@ -27,19 +27,21 @@ def summarize(
     """With no trtexec line or notes yet."""
     outcome, plans, checker = conversion.outcome, conversion.plans, job.checker
     placement = outcome.plan.placement
-    int8 = plans.quantized_kernels(placement) if plans else {}
-    inside = {node for nodes in int8.values() for node in nodes}
+    quantized = plans.quantized_kernels(placement) if plans else {}
+    inside = {node for nodes in quantized.values() for node in nodes}
     fastest = plans.quantized_kernels(plans.fastest.placement) if plans else {}
-    moved_back = sorted(fastest.keys() - int8.keys(), key=lambda name: (-outcome.sensitivity.get(name, 0), name))
+    moved_back = sorted(fastest.keys() - quantized.keys(), key=lambda name: (-outcome.sensitivity.get(name, 0), name))
     result = Quantized(
         verdict=(),
         output=Path(output).name,
         model=job.variants.flow.workload.graph.name,
         hardware=job.target.hardware.name if job.target else None,
-        precision=DType.INT8 if int8 else DType.FP16,
+        precision=placement.dtype if quantized else DType.FP16,
         forecast_ms=_forecast(job, conversion.variants, placement),
         fp16_forecast_ms=_forecast(job, conversion.variants, Placement(fp32=placement.fp32)),
-        int8_layers=tuple(int8),
+        int8_layers=tuple(quantized) if job.dtype == DType.INT8 else (),
+        fp8_layers=tuple(quantized) if job.dtype == DType.FP8 else (),
+        planned_type=job.dtype,
         excluded_nodes=tuple(node.name for node in job.variants.flow.nodes if node.name not in inside),
         moved_back=tuple(moved_back),
         unlike_ranges=tuple(plans.held_for_ranges) if plans else (),
@@ -71,7 +73,8 @@ def _tradeoffs(conversion: Conversion) -> tuple[Tradeoff, ...]:
         return ()
     tradeoffs = (
         Tradeoff(
-            int8_layers=len(plans.quantized_kernels(placement)),
+            int8_layers=len(plans.quantized_kernels(placement)) if plans.dtype == DType.INT8 else 0,
+            fp8_layers=len(plans.quantized_kernels(placement)) if plans.dtype == DType.FP8 else 0,
             forecast_ms=plans.forecast_ms(placement),
             loss=loss if math.isfinite(loss) else 1.0,  # JSON has no infinity
             written=placement == outcome.plan.placement,
@@ -96,11 +99,12 @@ def _priced(job: Job, hazard: Hazard, nodes: Sequence[Node]) -> Guard:
 
 
 def _what_was_written(result: Quantized, conversion: Conversion) -> Iterator[str]:
-    if result.int8_layers and result.forecast_ms and result.fp16_forecast_ms:
+    name = str(result.planned_type).upper()
+    if result.quantized_layers and result.forecast_ms and result.fp16_forecast_ms:
         baseline = " with the same FP32 nodes" if conversion.outcome.plan.placement.fp32 else ""
         moved = f" {counted(len(result.moved_back), 'layer')} moved back to FP16." if result.moved_back else ""
         yield (
-            f"Wrote {result.output} with {counted(len(result.int8_layers), 'layer')} in INT8, calibrated by "
+            f"Wrote {result.output} with {counted(len(result.quantized_layers), 'layer')} in {name}, calibrated by "
             f"{result.method}: a forecast {rough_duration(result.forecast_ms)}, "
             f"{speedup(result.fp16_forecast_ms / result.forecast_ms)} as fast as FP16{baseline}.{moved}"
         )
@@ -109,14 +113,14 @@ def _what_was_written(result: Quantized, conversion: Conversion) -> Iterator[str
     elif conversion.plans is None:
         yield f"Wrote {result.output} in FP16."
     elif conversion.refused:
-        yield f"Wrote {result.output} in FP16, with no INT8."
+        yield f"Wrote {result.output} in FP16, with no {name}."
     elif result.moved_back:
-        yield f"Wrote {result.output} in FP16, with no INT8. No placement that pays was shown to hold the tolerance."
+        yield f"Wrote {result.output} in FP16, with no {name}. No placement that pays was shown to hold the tolerance."
     else:
-        yield f"Wrote {result.output} in FP16, with no INT8. The plan found no layer where it pays."
+        yield f"Wrote {result.output} in FP16, with no {name}. The plan found no layer where it pays."
     if conversion.refused:
         yield (
-            f"The INT8 plan that was picked failed on the samples that certify it, with a loss of "
+            f"The {name} plan that was picked failed on the samples that certify it, with a loss of "
             f"{conversion.refused.loss:.2%} ({conversion.refused.measure}). More samples pick a plan more surely."
         )
 
@@ -126,9 +130,9 @@ def _how_it_was_judged(result: Quantized, checker: Checker | None) -> Iterator[s
     if checker is None or accuracy is None:
         yield "Its accuracy was not checked. Give --samples, which also show where FP16 would overflow."
         if result.moved_back:
-            yield "The layers that stay in FP16 were not passed in INT8 by the run that wrote the cache."
+            yield "The layers that stay in FP16 were not passed in 8 bits by the run that wrote the cache."
         return
-    unseen = "neither calibrated it nor picked its plan" if result.int8_layers else "calibration did not see"
+    unseen = "neither calibrated it nor picked its plan" if result.quantized_layers else "calibration did not see"
     samples = f"{counted(accuracy.samples, 'sample')} that {unseen}"
     if accuracy.doubt:
         yield (

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from roofline.result.saved import SCHEMA, Answer
-from roofline.terms import Term
+from roofline.terms import DType, Term
 
 
 class TaskName(Term):
@@ -87,9 +87,14 @@ class SoftmaxRange:
 @dataclass(frozen=True, kw_only=True)
 class Tradeoff:
     int8_layers: int
+    fp8_layers: int = 0
     forecast_ms: float
     loss: float  # on the samples that pick the plan
     written: bool = False
+
+    @property
+    def quantized_layers(self) -> int:
+        return self.int8_layers + self.fp8_layers
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -101,8 +106,10 @@ class Quantized(Answer):
     forecast_ms: float | None  # None with no device
     fp16_forecast_ms: float | None
     int8_layers: tuple[str, ...] = ()
-    excluded_nodes: tuple[str, ...] = ()  # every node that is not INT8, for ModelOpt
-    moved_back: tuple[str, ...] = ()  # the layers that would be faster in INT8, but are FP16 for accuracy
+    fp8_layers: tuple[str, ...] = ()
+    planned_type: DType | None = DType.INT8  # that the layers were tried in, whether or not any kept it
+    excluded_nodes: tuple[str, ...] = ()  # every node that is not quantized, for ModelOpt
+    moved_back: tuple[str, ...] = ()  # the layers that would be faster in 8 bits, but are FP16 for accuracy
     unlike_ranges: tuple[str, ...] = ()  # the layers that are FP16 so that very different ranges share no scale
     model: str = ""
     hardware: str | None = None
@@ -113,9 +120,15 @@ class Quantized(Answer):
     sample_counts: SampleCounts | None = None
     accuracy: Accuracy | None = None
     tolerance: float
-    sensitivity: dict[str, float] = field(default_factory=dict)  # each layer's loss when it alone is INT8, worst first
+    sensitivity: dict[str, float] = field(
+        default_factory=dict
+    )  # each layer's loss when it alone has 8 bits, worst first
     tradeoffs: tuple[Tradeoff, ...] = ()
     guards: tuple[Guard, ...] = ()
     softmax_ranges: tuple[SoftmaxRange, ...] = ()
     trtexec: str
     notes: tuple[str, ...] = ()
+
+    @property
+    def quantized_layers(self) -> tuple[str, ...]:
+        return self.int8_layers or self.fp8_layers

@@ -21,7 +21,7 @@ from roofline.terms import DType
 
 PLACEHOLDER_LIMIT = 4.0  # an activation's range where nothing was calibrated: good for timing only
 # From which Q/DQ nodes take each type.
-_PAIR_OPSETS = {DType.INT8: 13, DType.FP16: 19, DType.BF16: 19, DType.FP8: 19, DType.INT4: 21}
+PAIR_OPSETS = {DType.INT8: 13, DType.FP16: 19, DType.BF16: 19, DType.FP8: 19, DType.INT4: 21}
 
 
 def rewrite(
@@ -56,7 +56,7 @@ def rewrite(
 def _opset_for(placement: Placement, floats: DType) -> int:
     """INT4's is past what TensorRT 10.3 documents, but its parser reads those nodes whatever the opset says."""
     dtypes = {floats, *map(placement.dtype_of, placement.activations), *placement.weights.values()}
-    return max(_PAIR_OPSETS.get(dtype, 0) for dtype in dtypes)
+    return max(PAIR_OPSETS.get(dtype, 0) for dtype in dtypes)
 
 
 def in_fp32(source: Editable) -> Editable:

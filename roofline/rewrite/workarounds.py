@@ -17,6 +17,9 @@ def apply_workarounds(model: Editable) -> None:
         elif node.op_type in ("RNN", "GRU", "LSTM"):
             _separate_cast(model, node)
     model.prune()
+    for node in model.nodes():
+        if node.op_type in ("Relu", "Clip") and _is_read_as_fp8(node.outputs[0]):
+            _add_idle_reader(model, node)
 
 
 def _separate_transposes(model: Editable, product: ir.Node) -> None:
@@ -83,3 +86,22 @@ def _separate_cast(model: Editable, recurrent: ir.Node) -> None:
         zero = model.add_constant(f"{sequence.name}/zero", np.zeros((), np.float32))
         result = model.new_value(f"{sequence.name}/plus_zero", FP32)
         recurrent.replace_input_with(0, model.insert_before(recurrent, "Add", [sequence, zero], result))
+
+
+def _is_read_as_fp8(value: ir.Value) -> bool:
+    """Also through the nodes that ONNX Runtime moves a QuantizeLinear past."""
+    for reader in value.consumers():
+        if reader.op_type == "QuantizeLinear" and reader.outputs[0].dtype == ir.DataType.FLOAT8E4M3FN:
+            return True
+        if (has(reader, Trait.PICKS) or has(reader, Trait.CASTS)) and _is_read_as_fp8(reader.outputs[0]):
+            return True
+    return False
+
+
+def _add_idle_reader(model: Editable, clamp: ir.Node) -> None:
+    """ONNX Runtime drops a Relu whose only reader is an FP8 QuantizeLinear, and fails to load such a Clip.
+
+    A second reader stops both. Nothing uses its result, so TensorRT removes it before it fuses.
+    """
+    size = model.new_value(f"{clamp.outputs[0].name}/size", ir.DataType.INT64)
+    clamp.append(ir.node("Size", clamp.outputs, outputs=[size], name=model.fresh_name(f"{size.name}/Size")))

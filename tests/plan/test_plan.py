@@ -117,3 +117,12 @@ def test_weight_only_int4_is_offered_for_a_matrix_vector_product():
     proto = model("(float[1,4096] x) => (float y)", "y = MatMul(x, w)", w=(4096, 2048))
     assert layers(proto, "int4", "orin")[1].weight_bytes == 4096 * 2048 // 2
     assert "Try weight-only INT4" in [finding.action for finding in roofline.analyze(proto, "orin").advice.findings]
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_the_int8_forecast_never_falls_as_the_batch_rises(seed):
+    """Small steps, so that some of them take the plan's gain past 5%."""
+    hw, batches = ["orin", "a100", "t4", "h100"][seed % 4], [*range(1, 10), 12, 16, 17, 24, 32, 33]
+    points = roofline.sweep(random_cnn(seed, steps=10), hw, batch=batches, precision="int8").points
+    times = [point.forecast_ms for point in points]
+    assert times == sorted(times)

@@ -1,0 +1,98 @@
+"""`quantize --precision fp8`."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import TensorProto, numpy_helper
+
+import roofline
+from roofline.live.builder import BuildOptions, TensorRT
+from roofline.rewrite.load import open_model
+from tests.models import model, run, small_cnn
+from tests.rewrite.generated import generate
+from tests.rewrite.test_generated import error, needs_rtx
+
+EVERYWHERE = {"hw": "l40s", "batch": 256, "precision": "fp8", "pin": {"*": "fp8"}, "tolerance": 1e9}
+
+
+def normal(*shape):
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def test_it_writes_the_layers_that_analyze_plans(tmp_path):
+    body = "a = MatMul(x, w) r = Relu(a) b = MatMul(r, w) s = Relu(b) y = MatMul(s, v)"
+    proto = model("(float[batch,2048] x) => (float[batch,8] y)", body, w=(2048, 2048), v=(2048, 8))
+    plan = {"hw": "l4", "batch": 1024, "precision": "fp8"}
+    result = roofline.quantize(proto, tmp_path / "out.onnx", samples={"x": normal(4, 2048)}, tolerance=1, **plan)
+    planned = roofline.analyze(proto, **plan).runs[0].layers
+    assert result.fp8_layers == tuple(x.name for x in planned if x.precision == "fp8" and x.kind == "kernel")
+    assert {"a", "b"} <= set(result.fp8_layers)
+    assert (result.precision, result.int8_layers, result.method) == ("fp8", (), "minmax")
+    assert "in FP8" in result.verdict[0]
+    assert "--stronglyTyped" in result.trtexec
+    assert roofline.analyze(tmp_path / "out.onnx", "l4", batch=1024).advice.precision == "fp8"
+
+
+def test_the_largest_value_gets_the_largest_fp8_number(tmp_path):
+    samples = np.clip(normal(10, 64), -3, 3)
+    samples[:, 0] = 7  # 448 / 64
+    proto = model("(float[batch,64] x) => (float[batch,64] y)", "y = MatMul(x, w)", w=(64, 64))
+    roofline.quantize(proto, tmp_path / "out.onnx", samples={"x": samples}, **EVERYWHERE)
+    stored = {tensor.name: tensor for tensor in onnx.load(tmp_path / "out.onnx").graph.initializer}
+    assert numpy_helper.to_array(stored["x/scale"]) == 1 / 64
+    assert stored["x/zero"].data_type == stored["w/zero"].data_type == TensorProto.FLOAT8E4M3FN
+    # Three bits of mantissa: each factor is off by about 2^-3 / sqrt(12) of its binade, or 2.6% of itself.
+    assert 0.02 < error(run(proto, {"x": samples}), run(tmp_path / "out.onnx", {"x": samples})) < 0.05
+
+
+def test_the_search_simulates_fp8_and_not_int8(tmp_path):
+    """One channel is 1,000 times the others, and unused. INT8 would round the others to nothing."""
+    samples, weight = normal(30, 256), normal(256, 256) / 16
+    samples[:, 0], weight[0] = 1000, 0
+    proto = model("(float[batch,256] x) => (float[batch,256] y)", "y = MatMul(x, w)", w=weight)
+    result = roofline.quantize(proto, tmp_path / "out.onnx", samples={"x": samples}, task="embeddings", **EVERYWHERE)
+    assert result.tradeoffs[0].fp8_layers == 1
+    assert 0 < result.tradeoffs[0].loss < 0.05
+    assert result.accuracy.cosine > 0.998
+
+
+@pytest.mark.parametrize("clamp", ["Relu(a)", "Clip(a, low, high)"])
+@pytest.mark.parametrize("product", ["MatMul(r, w)", "Gemm(r, w)", "Gemm(r, w, b)", "Gemm<alpha=0.5>(r, w, b)"])
+def test_a_default_session_keeps_a_clamp_before_fp8(clamp, product, tmp_path):
+    weights = {"w": (64, 64), "b": normal(64), "low": np.float32(0), "high": np.float32(1)}
+    proto = model(
+        "(float[batch,64] x) => (float[batch,64] y)", f"a = MatMul(x, w) r = {clamp} y = {product}", **weights
+    )
+    feeds = {"x": normal(10, 64)}
+    roofline.quantize(proto, path := tmp_path / "out.onnx", samples=feeds, tensorrt=11, **EVERYWHERE)
+    assert error(run(proto, feeds), onnxruntime.InferenceSession(path).run(None, feeds)) < 0.08
+
+
+@needs_rtx
+@pytest.mark.parametrize("seed", range(4))
+def test_generated_models_run_and_build(seed, tmp_path):
+    proto, feeds = generate(seed)
+    roofline.quantize(proto, path := tmp_path / "out.onnx", samples=feeds, tensorrt="rtx", **EVERYWHERE)
+    onnx.checker.check_model(path, full_check=True)
+    assert error(run(proto, feeds), onnxruntime.InferenceSession(path).run(None, feeds)) < 0.2
+    options = BuildOptions(target="SM89", profiles=[{name: (value.shape,) * 3 for name, value in feeds.items()}])
+    assert TensorRT().build(open_model(path), options)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"hw": "orin"}, "FP8"),
+        ({"tensorrt": 8}, "TensorRT 8.6 has no FP8"),
+        ({"samples": None}, "FP8 needs real inputs"),
+        ({"pin": {"c1": "int8"}}, "one 8-bit type"),
+        ({"precision": "int8"}, "one 8-bit type"),
+        ({"trt_cache": "/dev/null"}, "INT8 scales only"),
+    ],
+)
+def test_what_cannot_be_built_is_refused(options, message, tmp_path):
+    with pytest.raises(roofline.RooflineError, match=message):
+        roofline.quantize(
+            small_cnn(), tmp_path / "out.onnx", **{"samples": {"x": normal(4, 3, 32, 32)}, **EVERYWHERE, **options}
+        )
