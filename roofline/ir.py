@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -140,3 +141,4 @@ class Graph:
     unvalued: tuple[str, ...]  # the shape tensors that were given no values
     batch_assumed: bool = False  # it is dynamic, and was not given
     held: Held = Held()
+    scopes: Mapping[str, str] = field(default_factory=dict)  # what PyTorch recorded of each node's module, by name

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from roofline.analysis.collector import collector_paused
+from roofline.analysis.collector import collector_paused, release_freed_memory
 from roofline.analysis.predict import predict
 from roofline.errors import RooflineError
 from roofline.files import PathLike, tracked
@@ -83,6 +83,7 @@ def analyze(
     named = model if trtexec else _without_absolute_folder(model)
     command = trtexec_line(named, parsed, graph, target.tensorrt, ranges)
     del parsed  # it takes more memory than the graph, whose layers can use that
+    release_freed_memory()
     if recordings:
         variants = Variants(count(graph), pin or recordings[0].pin)
         result = review.review(variants, recordings, target, device, precisions)

@@ -1,6 +1,8 @@
-"""Rests Python's garbage collector while a graph is analysed."""
+"""Manages memory while a graph is analysed."""
 
+import ctypes
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,3 +18,9 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         gc.enable()
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what protobuf has freed, ten times the graph's size on disk, and Python's objects cannot use it."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -15,6 +15,7 @@ from onnx import AttributeProto, TensorProto, helper, inliner, numpy_helper
 
 from roofline.errors import RooflineError
 from roofline.files import PathLike
+from roofline.graph.modules import SCOPES_KEY
 from roofline.graph.reader import ExternalData, read_proto, text_of
 from roofline.held import Held
 from roofline.ir import DTYPE_NAMES, Form, Shape, Tensor, size_in_bytes
@@ -71,6 +72,7 @@ class Model:
     block: Block
     opsets: dict[str, int]
     held: Held
+    scopes: dict[str, str]  # by the node's name
     inferred: dict[Any, tuple[Form, ...]] = field(default_factory=dict, repr=False)  # the shape rules' memo
 
 
@@ -91,12 +93,13 @@ def read_model(source: ModelSource) -> Model:
     if len(proto.graph.node) > MAX_NODES:
         raise RooflineError(f"{name} has {len(proto.graph.node):,} nodes; the limit is {MAX_NODES:,}.")
     proto = inline_functions(proto)
-    block = _Parser(folder).block(proto.graph)
+    parser = _Parser(folder)
+    block = parser.block(proto.graph)
     if block.captures:
         raise RooflineError(f"{name} is damaged: it uses the tensor {block.captures[0]!r}, which nothing produces.")
     opsets = {_domain(entry.domain): entry.version for entry in proto.opset_import}
     held = Held.from_metadata({text_of(entry.key): text_of(entry.value) for entry in proto.metadata_props})
-    return Model(name, block, opsets, held)
+    return Model(name, block, opsets, held, parser.scopes)
 
 
 def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -115,6 +118,7 @@ def _domain(name: str) -> str:
 class _Parser:
     def __init__(self, folder: Path | None) -> None:
         self.external = ExternalData(folder)
+        self.scopes: dict[str, str] = {}
         self.uses: dict[str, int] = {}
         self.first_of: dict[Hashable, Operation] = {}  # of the nodes that compute one function
 
@@ -136,6 +140,9 @@ class _Parser:
         inputs, outputs = tuple(map(text_of, node.input[:])), tuple(map(text_of, node.output[:]))
         # TensorRT calls a nameless node this too, so its profiles match.
         name = self._unique(text_of(node.name) or f"node_of_{outputs[0] if outputs else text_of(node.op_type)}")
+        for entry in node.metadata_props or ():  # far quicker than to iterate an empty field
+            if entry.key == SCOPES_KEY:
+                self.scopes[name] = text_of(entry.value)
         attributes = node.attribute[:]
         # A large attribute is not worth comparing with others, so its node is like no other.
         settings = [name] if any(map(_is_large, attributes)) else map(AttributeProto.SerializeToString, attributes)

@@ -50,6 +50,7 @@ def resolve(model: Model, sizes: Sizes = Sizes()) -> Graph:  # noqa: B008 (froze
         unvalued,
         inputs.batch_assumed,
         model.held,
+        model.scopes,
     )
 
 

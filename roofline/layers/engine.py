@@ -24,7 +24,7 @@ class Engine:
     def __init__(self, flow: Flow, kernels: list[Kernel], floats: DType | None, tensorrt: Release) -> None:
         self.flow, self.kernels, self.floats, self.tensorrt = flow, kernels, floats, tensorrt
         self.signatures = Signatures(flow, kernels, floats, tensorrt.kernels)
-        self._built: dict[tuple[Kernel, Signature, tuple[Node, ...]], Layer] = {}
+        self._built: dict[tuple[Signature, tuple[Node, ...]], dict[Kernel, Layer]] = defaultdict(dict)
 
     def layers(self, placement: Placement) -> list[Layer]:
         placement = self.propagated(placement)
@@ -59,9 +59,10 @@ class Engine:
         for access, written, formats in zip(kernel.outputs, signature.writes, wanted):
             after += reformats(self.flow, access.tensor, kernel.lead.name, written, formats)
         # Placements differ in only some kernels, and the planner has tried most of those.
-        key = kernel, signature, tuple([node for reformat in after for node in reformat.nodes])
-        if (layer := self._built.get(key)) is None:
-            layer = self._built[key] = self._layer(*key)
+        elsewhere = tuple([node for reformat in after for node in reformat.nodes])
+        built = self._built[signature, elsewhere]
+        if (layer := built.get(kernel)) is None:
+            layer = built[kernel] = self._layer(kernel, signature, elsewhere)
         layers = [*before, *after] if _does_nothing(layer) else [*before, layer, *after]
         return layers if kernel.trips == 1 else [each._replace(trips=kernel.trips) for each in layers]
 

@@ -23,7 +23,7 @@ class Flow:
         self.views: dict[Tensor, list[Node]] = defaultdict(list)  # the transparent nodes on each root
         self.likenesses: dict[Hashable, int] = {}  # numbers the different kernels, for `describe`
         self._roots: dict[Tensor, Tensor] = {}
-        self._sources: dict[Node, list[Tensor]] = {}
+        self._sources: dict[Node, tuple[Tensor, ...]] = {}
         for node, work in workload.work.items():
             for tensor in node.outputs:
                 self.producer[tensor] = node
@@ -43,10 +43,10 @@ class Flow:
         """The tensor that holds this one's data."""
         return self._roots.get(tensor, tensor)
 
-    def sources(self, node: Node) -> list[Tensor]:
+    def sources(self, node: Node) -> tuple[Tensor, ...]:
         """The roots of a node's run-time inputs, each once."""
         if node not in self._sources:
-            self._sources[node] = list({self._roots.get(t, t): None for t in node.inputs if not t.constant})
+            self._sources[node] = tuple({self._roots.get(t, t): None for t in node.inputs if not t.constant})
         return self._sources[node]
 
     def family(self, node: Node) -> Family:

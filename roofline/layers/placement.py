@@ -11,6 +11,7 @@ from roofline.opspec import Trait
 from roofline.terms import BITS, FLOATS, INTEGERS, DType
 
 INT4_BLOCK = 64  # weights along the depth that share a scale
+_QUANTIZING = frozenset({Trait.QUANTIZES, Trait.DEQUANTIZES, Trait.INTEGER})
 Edge = tuple[str, int]  # a node's name, and the position of one of its inputs
 
 
@@ -58,6 +59,8 @@ def _placement(
 
 def existing_placement(flow: Flow) -> Placement:
     """What the graph's own Q/DQ nodes and integer operators quantize."""
+    if all(_QUANTIZING.isdisjoint(node.spec.traits) for node in (*flow.work, *flow.workload.folded.values())):
+        return UNQUANTIZED
     activations: dict[Edge, DType] = {}
     weights: dict[Edge, DType] = {}
     for node in flow.nodes:

@@ -70,7 +70,9 @@ class LayerResult:
     @property
     def ms(self) -> float:
         """The best known time: measured, or else forecast."""
-        return next((ms for ms in (self.measured_ms, self.estimated_ms, self.forecast_ms) if ms is not None), 0.0)
+        if self.measured_ms is not None:
+            return self.measured_ms
+        return self.estimated_ms if self.estimated_ms is not None else self.forecast_ms or 0.0
 
     @property
     def measured(self) -> bool:

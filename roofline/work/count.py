@@ -1,9 +1,11 @@
 """Counts a graph. Every node is counted, known to be free, or uncounted with a reason."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from roofline.graph.control import CONTROL
+from roofline.graph.modules import modules_of
 from roofline.ir import ABSENT, Body, Graph, Node, Tensor
 from roofline.opspec import Work
 from roofline.result.analysis import Uncounted
@@ -22,6 +24,11 @@ class Workload:
     trips: dict[Node, int] = field(default_factory=dict)  # for the nodes inside a body
     folded: dict[Tensor, Node] = field(default_factory=dict)  # the producer of each computed constant
     uncounted: list[Uncounted] = field(default_factory=list)
+
+    @functools.cached_property
+    def modules(self) -> dict[str, str]:
+        """By the node's name, where its exporter left the module out of that."""
+        return modules_of(self.graph.nodes, self.graph.scopes)
 
     @property
     def macs(self) -> int:
@@ -43,6 +50,7 @@ def count(graph: Graph) -> Workload:
 
 
 def _count_nodes(workload: Workload, nodes: Iterable[Node], outputs: Iterable[Tensor], trips: int | None) -> None:
+    like: dict[tuple[str, int, int], Work] = {}
     for node in _needed(list(nodes), outputs):
         if not node.bodies and all(t.constant or t.form.data is not None for t in node.outputs):
             if node.op != "Constant":
@@ -59,7 +67,8 @@ def _count_nodes(workload: Workload, nodes: Iterable[Node], outputs: Iterable[Te
             work, reason = _CONTROL, node.problem
         else:
             work, reason = _work(node)
-        workload.work[node] = work
+        earlier = like.setdefault((node.op, work.macs, work.vector_flops), work)
+        workload.work[node] = earlier if earlier == work else work  # repeated blocks share one, to save memory
         if trips is not None:
             workload.trips[node] = trips
         if reason:

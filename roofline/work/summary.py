@@ -23,6 +23,7 @@ def summarize(workload: Workload) -> ModelSummary:
         uncounted=tuple(workload.uncounted),
         inputs={tensor.name: tensor.shape for tensor in graph.inputs},
         batch=graph.batch,
+        modules=workload.modules,
         notes=(*graph.notes, *_how_to_complete(workload)),
     )
 
