@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -42,9 +42,10 @@ def load_as(path: PathLike, kind: Callable[[Collection[str]], type[Saved]]) -> S
     if str(path).lower().endswith(".onnx"):
         raise RooflineError(f"{path} is a model, not a result. Save one with `roofline analyze --json`.")
     try:
-        data = msgspec.json.decode(read_text(path, limit_mib=1024), type=dict[str, Any])
-        if data.get("schema", SCHEMA) != SCHEMA:
-            raise RooflineError(f"{path} has schema {data['schema']!r}; this release reads {SCHEMA}. Upgrade roofline.")
-        return msgspec.convert(data, kind(data))
+        text = read_text(path, limit_mib=1024)
+        keys = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        if "schema" in keys and (schema := msgspec.json.decode(keys["schema"])) != SCHEMA:
+            raise RooflineError(f"{path} has schema {schema!r}; this release reads {SCHEMA}. Upgrade roofline.")
+        return msgspec.json.decode(text, type=kind(keys))
     except msgspec.MsgspecError as error:
         raise RooflineError(f"{path} is not a result that --json saved, or not of this kind: {error}.") from error

@@ -126,8 +126,9 @@ def _forecast(need: Need, target: Target) -> tuple[_Busy | None, float]:
         variants = job.frame.variants
         if variants is None:
             return None, need.memory_bytes
-        layers = variants.get(need.precision, target).layers
-        run, runs_a_ms = predicted_run(need.precision, layers, target), job.rate / job.frame.batch / 1000
+        variant = variants.get(need.precision, target)
+        layers, runs_a_ms = variant.layers, job.rate / job.frame.batch / 1000
+        run = predicted_run(need.precision, layers, target, forecasts=variant.forecasts(target))
         low += (run.forecast_low_ms or run.ms) * runs_a_ms
         expected += run.ms * runs_a_ms
         high += (run.forecast_high_ms or run.ms) * runs_a_ms

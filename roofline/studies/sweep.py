@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from roofline.analysis.predict import predict
-from roofline.cost.forecast import total_ms
 from roofline.errors import RooflineError
 from roofline.files import tracked
 from roofline.graph.inputs import Sizes, batch_axes, declared_inputs, shape_tensors
@@ -168,7 +167,7 @@ class _Study:
             point = listed.get(batch)
             if point is None:
                 stop = like.at_batch(batch)
-                ms = total_ms(self._variants(stop).get(precision, target).layers, target)
+                ms = self._variants(stop).get(precision, target).forecast_ms(target)
                 point = self._point(stop, target, precision, ms)
             return point.forecast_ms if point.forecast_ms and self.allows(point) else None
 
