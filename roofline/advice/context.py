@@ -33,7 +33,7 @@ class Context:
         """Whether or not the user asked for it."""
         if precision not in self._predicted:
             given = None if self.anchor else next((run for run in self.runs if run.precision == precision), None)
-            self._predicted[precision] = given or self._forecast(self.variants.get(Precision(precision), self.target))
+            self._predicted[precision] = given or self.forecast(self.variants.get(Precision(precision), self.target))
         return self._predicted[precision]
 
     @cached_property
@@ -41,9 +41,9 @@ class Context:
         """INT8 by our own placement, whatever Q/DQ nodes the graph has."""
         if self.variants.get(Precision.INT8, self.target).planned:
             return self.predicted(DType.INT8)
-        return self._forecast(self.variants.planned(Precision.INT8, self.target))
+        return self.forecast(self.variants.planned(Precision.INT8, self.target))
 
-    def _forecast(self, variant: Variant) -> Run:
+    def forecast(self, variant: Variant) -> Run:
         forecasts = variant.forecasts(self.target)
         run = predicted_run(variant.precision, variant.layers, self.target, forecasts=forecasts)
         return anchored(run, *self.anchor) if self.anchor else run

@@ -1,6 +1,7 @@
 """A review of where a graph's own Q/DQ pairs are, against where the plan would put them."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from roofline.advice.context import NOTICEABLE, Context, label
 from roofline.cost.forecast import total_ms
@@ -10,7 +11,7 @@ from roofline.layers.placement import Edge, Placement
 from roofline.opspec import Trait
 from roofline.result.analysis import Finding
 from roofline.terms import DType, Precision, Source
-from roofline.units import counted, rough_duration, scaled
+from roofline.units import counted, scaled
 
 _MOST = 12  # findings of each kind; pricing one means laying out the whole graph again
 
@@ -22,10 +23,18 @@ def review_pairs(context: Context) -> Iterator[Finding]:
     if not context.target.hardware.supports(dtype) or any(node.has(Trait.INTEGER) for node in variants.flow.nodes):
         return
     review = _Review(context, Precision(dtype))
-    yield from review.floats_around_pairs()
+    findings = list(review.floats_around_pairs())
     if review.own_ms - review.plan_ms >= NOTICEABLE * review.own_ms:
-        yield from review.missing_pairs()
-        yield from review.harmful_pairs()
+        findings += [*review.missing_pairs(), *review.harmful_pairs()]
+    if review.gain_ms > 0:
+        yield from _sharing(findings, review.gain_ms)
+
+
+def _sharing(findings: list[Finding], gain_ms: float) -> list[Finding]:
+    """Each fault is priced as if it were the only one, but two of them often cost the same conversion."""
+    savings = [max(finding.saving_ms or 0.0, 0.0) for finding in findings]
+    share = gain_ms / max(sum(savings), gain_ms)
+    return [replace(finding, saving_ms=saving * share) for finding, saving in zip(findings, savings)]
 
 
 class _Review:
@@ -40,6 +49,7 @@ class _Review:
         # The pairs are judged with the plan's floats around them, as the graph's floats have their own finding.
         self.own_ms = self.built_ms if self.own.scheme.floats else self._time(self.own.placement)
         self.anchoring = context.predicted(precision).ms / self.built_ms
+        self.gain_ms = context.best_known(precision).ms - context.forecast(self.plan).ms
         self.recorded = context.best_known(precision).source == Source.MEASURED  # then its types are as recorded
         self.nodes = {node.name: node for node in self.flow.nodes}
 
@@ -50,7 +60,7 @@ class _Review:
                 topic="qdq",
                 action=f"Convert the rest of the graph to {self.floats.upper()}, as `roofline quantize` writes it",
                 reason=f"{self.target.tensorrt} takes its types from the graph, so all around the Q/DQ pairs stays "
-                f"FP32. That costs {rough_duration(cost)}.",
+                "FP32.",
                 saving_ms=cost,
             )
 
@@ -70,13 +80,11 @@ class _Review:
         for edges in self._in_groups(edge for edge in missing if self._root(edge) not in paired):
             tensors, readers = list(dict.fromkeys(map(self._root, edges))), _readers(edges)
             writers = tuple(self.flow.producer[tensor].name for tensor in tensors if tensor in self.flow.producer)
-            cost = self._cost_of_missing(edges)
             yield Finding(
                 topic="qdq",
                 action=f"Add the missing Q/DQ pair on {label([tensor.name for tensor in tensors])}",
-                reason=f"Without it, {readers[0]} reads {scaled(tensors[0].size)} values as {self.floats.upper()}, "
-                f"which costs {rough_duration(cost)} once the other pairs are in place.",
-                saving_ms=cost,
+                reason=f"Without it, {readers[0]} reads {scaled(tensors[0].size)} values as {self.floats.upper()}.",
+                saving_ms=self._cost_of_missing(edges),
                 layers=writers + readers,
             )
 
@@ -88,7 +96,7 @@ class _Review:
                     topic="qdq",
                     action=f"Remove the harmful Q/DQ pair before {label(_readers(edges))}",
                     reason=f"It blocks a fusion, or its {self.precision.upper()} kernel and conversions are slower "
-                    f"than {self.floats.upper()}: it costs {rough_duration(cost)}.",
+                    f"than {self.floats.upper()}.",
                     saving_ms=cost,
                     layers=_readers(edges),
                 )

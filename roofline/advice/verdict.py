@@ -1,5 +1,6 @@
 """The verdict's sentences on which precision to use."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from roofline.advice.context import Context, described_time
@@ -24,51 +25,90 @@ def choose_precision(context: Context, base: Run, *, complete: bool) -> tuple[Pr
 
 
 def _floats_or_int8(context: Context, base: Run, *, complete: bool) -> tuple[Precision, str]:
-    floats, name = Precision(context.floats), context.floats.upper()
     if own_precision := context.own_precision():
         return own_precision, _on_own_format(context, context.best_known(own_precision), base)
     if not context.target.hardware.supports(DType.INT8):
-        return floats, f"Use {name}: this device has no INT8."
-    own = context.best_known(DType.INT8)
-    has_pairs = context.has_int8_pairs()
-    planned = context.planned if has_pairs or own.source != Source.MEASURED else own
-    rejected = own.source != Source.MEASURED and any(rejected_forms(context))
-    if rejected and own.ms < planned.ms:  # the plan cannot place QOperator nodes, so their own placement stands in
-        planned = own
-    kernels = [layer for layer in planned.kernels() if layer.kind == Kind.KERNEL]
-    quantized = sum(layer.precision == DType.INT8 for layer in kernels)
-    graph = _on_own_pairs(context, own, base)
-    if rejected:
-        graph = "TensorRT cannot build this graph's quantization, so start from the float model. "
+        return Precision(context.floats), f"Use {context.floats.upper()}: this device has no INT8."
+    int8 = _Int8(context, base, complete=complete)
+    if int8.is_well_placed():
+        return Precision.INT8, f"Use this graph's INT8, which is well placed: {int8.outcome(int8.own)}."
+    if int8.pays():
+        return Precision.INT8, int8.why_use_it()
+    return Precision(context.floats), int8.why_stay()
 
-    def outcome(run: Run) -> str:
-        if not complete and not run.source == base.source == Source.MEASURED:
+
+class _Int8:
+    """The case for INT8: the graph's `own`, timed or not, and the `best` that could be built."""
+
+    def __init__(self, context: Context, base: Run, *, complete: bool) -> None:
+        self.context, self.base, self.complete = context, base, complete
+        self.own = context.best_known(DType.INT8)
+        self.rejected = not self.own.measured and any(rejected_forms(context))
+        self.best = self.own if self.own.measured and not context.has_int8_pairs() else context.planned
+        if self.rejected and self.own.ms < self.best.ms:  # the plan cannot place QOperator nodes, so theirs stands in
+            self.best = self.own
+        self.kernels = Counter(layer.precision for layer in self.best.kernels() if layer.kind == Kind.KERNEL)
+
+    def is_well_placed(self) -> bool:
+        if not self.context.has_int8_pairs() or self.rejected or self._lacks_convolutions(self.own, DType.INT8):
+            return False
+        own_ms, best_ms = self.own.ms, self.best.ms
+        return own_ms < best_ms * WORTHWHILE and min(own_ms, best_ms) * WORTHWHILE <= self.base.ms
+
+    def pays(self) -> bool:
+        return self.kernels[DType.INT8] > 0 and self.best.ms * WORTHWHILE <= self.base.ms
+
+    def why_use_it(self) -> str:
+        where, outcome = self._where(), f"{self.outcome(self.best)}, before accuracy is checked"
+        if self.complete and not self._timed(self.best) and self._likely_gains(self.best)[0] <= 1:
+            settle = f"To settle it, run `roofline measure --precision {self.context.floats},int8` on the target."
+            return f"{self._on_the_graph()}INT8 for {where} is too close to call: {outcome}. {settle}"
+        return f"{self._on_the_graph()}Use INT8 for {where}: {outcome}."
+
+    def why_stay(self) -> str:
+        stay = f"Stay in {self.context.floats.upper()}"
+        if not self.kernels[DType.INT8] and self._lacks_convolutions(self.base, self.context.floats):
+            return f"{stay}: {self.context.target.tensorrt} builds no INT8 convolution, and nothing else would gain."
+        if self.best.measured:
+            return f"{stay}: INT8 took {duration(self.best.ms)} against {described_time(self.base)}."
+        return f"{self._on_the_graph()}{stay}: no placement of INT8 is forecast to be {WORTHWHILE - 1:.0%} faster."
+
+    def outcome(self, run: Run) -> str:
+        if self._timed(run):
+            return _against(run, self.base)
+        if not self.complete:
             return "it speeds up the part that was counted, and the gain on the whole is not known"
-        gain = _against(run, base)
-        if run.source == base.source == Source.MEASURED:
-            return gain
-        low, high = gain_interval(base.ms / run.ms, context.target.constants)
-        return f"{gain} (likely {speedup(low)} to {speedup(high)})"
+        low, high = self._likely_gains(run)
+        return f"{_against(run, self.base)} (likely {speedup(low)} to {speedup(high)})"
 
-    no_convolutions = not context.target.tensorrt.kernels.int8_convolutions
-    builds = not rejected and not (no_convolutions and _convolves(own, DType.INT8))
-    if has_pairs and builds and own.ms < planned.ms * WORTHWHILE and min(own.ms, planned.ms) * WORTHWHILE <= base.ms:
-        return Precision.INT8, f"Use this graph's INT8, which is well placed: {outcome(own)}."
-    if no_convolutions and not quantized and _convolves(base, context.floats):
-        why = f"{context.target.tensorrt} builds no INT8 convolution, and nothing else would gain"
-        return floats, f"Stay in {name}: {why}."
-    if not quantized or base.ms < planned.ms * WORTHWHILE:
-        if planned.source == Source.MEASURED:
-            return floats, f"Stay in {name}: INT8 took {duration(planned.ms)} against {described_time(base)}."
-        return floats, f"{graph}Stay in {name}: no placement of INT8 is forecast to be {WORTHWHILE - 1:.0%} faster."
-    where = f"{quantized:,} of {len(kernels):,} layers" if quantized < len(kernels) else "every layer"
-    if in_fp8 := sum(layer.precision == DType.FP8 for layer in kernels):
-        where += f", and FP8 for the {in_fp8:,} that are pinned to it"
-    timed = planned.source == base.source == Source.MEASURED
-    if complete and not timed and gain_interval(base.ms / planned.ms, context.target.constants)[0] <= 1:
-        settle = f"To settle it, run `roofline measure --precision {floats},int8` on the target."
-        return Precision.INT8, f"{graph}INT8 for {where} is too close to call: {outcome(planned)}. {settle}"
-    return Precision.INT8, f"{graph}Use INT8 for {where}: {outcome(planned)}."
+    def _timed(self, run: Run) -> bool:
+        """Whether its gain was."""
+        return run.measured and self.base.measured
+
+    def _likely_gains(self, run: Run) -> tuple[float, float]:
+        return gain_interval(self.base.ms / run.ms, self.context.target.constants)
+
+    def _lacks_convolutions(self, run: Run, dtype: DType) -> bool:
+        """Whether the run convolves in this type, under a TensorRT that has no INT8 convolution."""
+        convolves = any(layer.precision == dtype and layer.family in CONVOLUTIONS for layer in run.kernels())
+        return convolves and not self.context.target.tensorrt.kernels.int8_convolutions
+
+    def _where(self) -> str:
+        int8, fp8, total = self.kernels[DType.INT8], self.kernels[DType.FP8], self.kernels.total()
+        where = f"{int8:,} of {total:,} layers" if int8 < total else "every layer"
+        return f"{where}, and FP8 for the {fp8:,} that are pinned to it" if fp8 else where
+
+    def _on_the_graph(self) -> str:
+        """What stands before advice that is not to run a quantized graph as it is."""
+        dtype = self.context.variants.own_quantized
+        if self.rejected:
+            return "TensorRT cannot build this graph's quantization, so start from the float model. "
+        if dtype is None:
+            return ""
+        if dtype != DType.INT8:
+            return f"This device cannot run the graph's {dtype.upper()}, so start from the float model. "
+        without = f", against {described_time(self.base)} without it" if self.own.measured else ""
+        return f"This graph's own Q/DQ takes {described_time(self.own)}{without}. "
 
 
 def _against(run: Run, base: Run) -> str:
@@ -78,28 +118,15 @@ def _against(run: Run, base: Run) -> str:
     return f"{described_time(run)}, {gain} as fast as {base.precision.upper()}{forecast}"
 
 
-def _convolves(run: Run, dtype: DType) -> bool:
-    return any(layer.precision == dtype and layer.family in CONVOLUTIONS for layer in run.kernels())
-
-
-def _on_own_pairs(context: Context, own: Run, base: Run) -> str:
-    """What stands before advice that is not to run a quantized graph as it is."""
-    dtype = context.variants.own_quantized
-    if dtype is None:
-        return ""
-    if dtype != DType.INT8:
-        return f"This device cannot run the graph's {dtype.upper()}, so start from the float model. "
-    without = f", against {described_time(base)} without it" if own.source == Source.MEASURED else ""
-    return f"This graph's own Q/DQ takes {described_time(own)}{without}. "
-
-
 def _on_own_format(context: Context, own: Run, base: Run) -> str:
     """`quantize` takes no quantized graph, so another precision has to start from the float model."""
     name = str(context.variants.own_quantized).upper()
     what = name if context.variants.existing.activations else f"{name} weights"
     sentence = f"This graph has {what}: {_against(own, base)}."
     if context.target.hardware.supports(DType.INT8) and context.planned.ms * WORTHWHILE < own.ms:
-        sentence += f" From the float model, INT8 would take {described_time(context.planned)}."
+        sentence += (
+            f" From the float model, INT8 would take {described_time(context.planned)}, before accuracy is checked."
+        )
     return sentence
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from roofline.advice.advise import advise
 from roofline.advice.unquantized import why_unquantized
+from roofline.analysis.assumptions import model_summary
 from roofline.analysis.collector import collector_paused
 from roofline.cost.roofs import predicted_run
 from roofline.layers.unfused import unfused
@@ -12,7 +13,6 @@ from roofline.result.analysis import Result, Run
 from roofline.target.target import Target
 from roofline.terms import Precision
 from roofline.variants import Variants
-from roofline.work.summary import summarize
 
 
 @collector_paused()
@@ -21,7 +21,7 @@ def predict(
 ) -> Result:
     names = precisions or variants.default_precisions(target)
     runs = [forecast_run(variants, name, target, fusion) for name in names]
-    model = summarize(variants.flow.workload)
+    model = model_summary(variants.flow.workload)
     if not fusion:
         model = replace(model, notes=(*model.notes, "Each node stands alone here. The advice is for the fused model."))
     advice = advise(variants, target, runs if fusion else [], findings=findings)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from roofline.advice.advise import advise, advise_on_unknown_precision
+from roofline.analysis.assumptions import model_summary
 from roofline.analysis.predict import forecast_run
 from roofline.analysis.recorded import run_of_recording
 from roofline.cost.anchor import anchored
@@ -23,7 +24,6 @@ from roofline.trt.checks import recorded_pins
 from roofline.trt.files import read_recording
 from roofline.trt.recording import Recording
 from roofline.variants import Variants
-from roofline.work.summary import summarize
 
 
 def read_recordings(
@@ -87,7 +87,7 @@ def review(
         advice = advise(variants, target, runs if anchor else [], anchor, engines=recorded if device is target else [])
     else:
         advice = advise_on_unknown_precision(first)
-    model = summarize(variants.flow.workload)
+    model = model_summary(variants.flow.workload)
     return Result(model=model, hardware=target.hardware.summary(), runs=tuple(runs), advice=advice)
 
 
