@@ -29,7 +29,7 @@ def cli(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture
 def hostile(tmp_path):
-    proto = small_cnn()
+    proto = small_cnn(256, 4)  # its weights outweigh one sample, so the batch moves its layers across the ridge
     for node, name in zip((n for n in proto.graph.node if n.op_type in ("Conv", "Gemm")), HOSTILE):
         node.name = name
     onnx.save(proto, path := tmp_path / "$x^.onnx")
