@@ -49,6 +49,13 @@ Html = Annotated[Path | None, report_option("--html", help="Write a report that 
 Plot = Annotated[Path | None, report_option("--plot", help="Draw the chart: PNG, SVG or PDF.")]
 Top = Annotated[int, option("--top", type=click.IntRange(min=1), help="How many layers and findings to show.")]
 TensorRT = Annotated[str, option("--tensorrt", help="The target's TensorRT: 8, 8.6, 10, 10.3, 11 or rtx.")]
+Io = Annotated[
+    str | None, option("--io", metavar="fp32|fp16", help="The type of the model's float inputs and outputs.")
+]
+OptimizationLevel = Annotated[
+    int | None,
+    option("--optimization-level", metavar="0..5", help="TensorRT's: lower builds faster. Its default is 3."),
+]
 
 _SIZES = r"\d+(?:\s*[xX×,]\s*\d+)*|scalar"
 # A name may hold colons and commas, as TensorFlow's "input:0" does, so an entry ends only where sizes do.
@@ -162,6 +169,10 @@ def share(text: str, flag: str, *, whole: bool = False) -> float:
 
 def milliseconds(text: str | None, flag: str) -> float | None:
     return None if text is None else number(text, flag, {"ms": 1, "us": 1e-3, "µs": 1e-3, "s": 1e3})
+
+
+def seconds(text: str | None, flag: str) -> float | None:
+    return None if text is None else number(text, flag, {"min": 60, "m": 60, "h": 3600, "s": 1})
 
 
 def listed(texts: Sequence[str] | None) -> list[str]:

@@ -3,7 +3,8 @@ from typing import Annotated
 
 import roofline
 from roofline.cli import options as o
-from roofline.cli.console import show, status
+from roofline.cli.console import show
+from roofline.cli.progress import logged_status
 
 _PRESETS = "How images become inputs: imagenet, 0..1, 0..255, letterbox, bgr, or your function."
 _TASKS = (
@@ -55,7 +56,18 @@ def quantize(
     exclude_list: Annotated[
         Path | None, o.option("--exclude-list", help="Write the unquantized nodes, for ModelOpt.")
     ] = None,
-    tensorrt: o.TensorRT = "10",
+    io: o.Io = None,
+    measure: Annotated[
+        bool, o.option("--measure", help="Build the plan, its rivals and FP16 on this GPU, and keep the fastest.")
+    ] = False,
+    time_budget: Annotated[
+        str | None, o.option("--time-budget", metavar="90s|10min", help="For --measure, after FP16: 4min by default.")
+    ] = None,
+    optimization_level: o.OptimizationLevel = None,
+    tensorrt: Annotated[
+        str | None,
+        o.option("--tensorrt", help="8, 8.6, 10, 10.3, 11 or rtx. By default 10, or with --measure this machine's."),
+    ] = None,
     batch: o.Batch = None,
     shape: o.Shape = None,
     dim: o.Dim = None,
@@ -68,9 +80,9 @@ def quantize(
     json: o.Json = None,
     html: o.Html = None,
 ) -> None:
-    """Write the model with the plan's INT8 or FP8 and safe FP16, and check its accuracy. Needs no GPU."""
+    """Write the model with the plan's INT8 or FP8 and safe FP16, and check its accuracy. Only --measure needs a GPU."""
     sides = o.integers(image_size.lower().replace("x", ","), "--image-size") if image_size else None
-    with status() as progress:
+    with logged_status() as progress:
         result = roofline.quantize(
             model,
             output,
@@ -94,6 +106,10 @@ def quantize(
             std=[o.number(word, "--std") for word in std.split(",")] if std else None,
             clip_softmax=clip_softmax,
             exclude_list=exclude_list,
+            io=io,
+            measure=measure,
+            time_budget_s=o.seconds(time_budget, "--time-budget"),
+            optimization_level=optimization_level,
             tensorrt=tensorrt,
             batch=batch,
             **o.pins(shape, dim, value),

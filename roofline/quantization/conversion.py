@@ -1,7 +1,7 @@
 """From a float model and its samples to a converted one that holds the tolerance: calibrate, guard, pick, certify."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from roofline.errors import RooflineError
 from roofline.held import Held
@@ -9,11 +9,15 @@ from roofline.ir import Node
 from roofline.layers.kernel import CONVOLUTIONS
 from roofline.layers.placement import UNQUANTIZED, Placement
 from roofline.plan.candidates import candidates
+from roofline.plan.corrections import Corrections
 from roofline.plan.hazards import Hazard
+from roofline.plan.interface import Interface, interface_for
 from roofline.quantization.agreement import require_default_session
 from roofline.quantization.cache import other_settings, read_cache
 from roofline.quantization.calibration import Calibration, calibrate
 from roofline.quantization.check import Checker
+from roofline.quantization.contest import OPTIMISM, Contest, Rules, Standings
+from roofline.quantization.engines import Built
 from roofline.quantization.guards import find_guards
 from roofline.quantization.options import CalibrationOptions
 from roofline.quantization.plans import Plan, Plans
@@ -24,6 +28,7 @@ from roofline.result.quantized import Accuracy
 from roofline.rewrite.convert import rewrite, with_capped_softmax
 from roofline.rewrite.digest import digest
 from roofline.rewrite.editable import Editable
+from roofline.rewrite.interface import with_interface
 from roofline.rewrite.rounding import with_compensated_weights
 from roofline.target.target import Target
 from roofline.target.tensorrt import Release
@@ -42,9 +47,16 @@ class Job:
     target: Target | None
     dtype: DType | None  # INT8 or FP8; None for FP16 alone
     checker: Checker | None  # None with no samples
+    io: DType | None = None
+    rules: Rules | None = None  # of --measure
 
     def plans(self, variants: Variants, calibration: Calibration) -> Plans | None:
-        return Plans(variants, self.target, calibration, self.dtype) if self.dtype and self.target else None
+        if not self.dtype or not self.target:
+            return None
+        plans = Plans(variants, self.target, calibration, self.dtype)
+        if self.rules and not plans.fastest.placement.quantizes:  # the GPU may disagree, so search what it would try
+            return plans.chosen_by(Corrections(plans.cost).cost(min(OPTIMISM)))
+        return plans
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,13 @@ class Conversion:
     plans: Plans | None  # None where FP16 alone was asked for
     accuracy: Accuracy | None
     refused: Accuracy | None = None  # of the plan that was picked, if it failed its certificate
+    interface: Interface = field(default_factory=Interface)
+    standings: Standings | None = None  # of --measure
+    simulated: Accuracy | None = None  # in ONNX Runtime, where `accuracy` is an engine's
+
+    @property
+    def engine(self) -> Built | None:
+        return self.standings.engine_of(self.outcome.plan.placement) if self.standings else None
 
 
 def find_calibrations(job: Job, options: CalibrationOptions, notes: list[str]) -> list[Calibration]:
@@ -104,7 +123,8 @@ def _calibrate(job: Job, checker: Checker, options: CalibrationOptions) -> list[
     found = calibrate(job.reference, samples, quantizable, _watched(job), methods, percentile)
     if job.dtype == DType.INT8 and job.target and options.tries_repairs:
         safe = guarded(job.variants, find_guards(flow, found[0].ranges, job.reference, job.release))
-        found = with_repairs(Plans(safe, job.target, found[0]), job.reference, checker, found)
+        if plans := job.plans(safe, found[0]):
+            found = with_repairs(plans, job.reference, checker, found)
     return [replace(calibration, samples=checker.sets.digest) for calibration in found]
 
 
@@ -120,13 +140,14 @@ def convert(job: Job, calibrations: list[Calibration], clip_softmax: float | Non
     rescaled = with_rescaled_channels(own, job.variants.flow.workload.graph, first.repairs.factors)
     guards = _guards(job, first, rescaled)
     safe = guarded(job.variants, guards)
+    interface = interface_for(safe.flow, job.io, safe.pins.fp32)
     if clip_softmax is not None:
         own, rescaled = with_capped_softmax(own, clip_softmax), with_capped_softmax(rescaled, clip_softmax)
 
     def build(placement: Placement, calibration: Calibration) -> Editable:
         limits = shared_limits(safe.flow, placement, calibration.all_limits())
         model = with_compensated_weights(rescaled, placement, means) if placement.quantizes else own
-        return rewrite(model, job.release, DType.FP16, placement, limits.__getitem__)
+        return rewrite(with_interface(model, interface.changed), job.release, DType.FP16, placement, limits.__getitem__)
 
     plans = job.plans(safe, first)
     if plans is None:
@@ -137,13 +158,27 @@ def convert(job: Job, calibrations: list[Calibration], clip_softmax: float | Non
         outcome = Search(plans, rescaled, checker, means).run(calibrations, build)
     else:
         outcome = Outcome(plans.fastest, first)
-    conversion = Conversion(build(outcome.plan.placement, outcome.calibration), outcome, guards, safe, plans, None)
+    standings = None
+    if job.rules and checker:
+        contest = Contest(job.rules, safe, checker, lambda placement: build(placement, outcome.calibration))
+        standings = contest.run(outcome, plans)
+        if standings.winner:
+            outcome = replace(outcome, plan=Plan(standings.winner.placement, standings.held))
+    model = build(outcome.plan.placement, outcome.calibration)
+    conversion = Conversion(model, outcome, guards, safe, plans, None, interface=interface, standings=standings)
     if checker is not None:
-        conversion = _certified(conversion, checker, build)
+        conversion = _certified(job, conversion, checker, build)
         require_default_session(conversion.model, job.source, checker)
-    plan = conversion.outcome.plan
-    held = Held(fp16=tuple(sorted(plan.held | safe.pins.fp16)), fp32=tuple(sorted(plan.placement.fp32)))
-    return replace(conversion, model=conversion.model.with_metadata(held.to_metadata()))
+    return replace(conversion, model=conversion.model.with_metadata(_held(conversion).to_metadata()))
+
+
+def _held(conversion: Conversion) -> Held:
+    """With the layers that a GPU showed to be no faster in 8 bits, so that `analyze` does not advise those either."""
+    plan, plans = conversion.outcome.plan, conversion.plans
+    fp16 = plan.held | conversion.variants.pins.fp16
+    if plans and conversion.engine:
+        fp16 |= set(plans.layers(plans.fastest.placement)).difference(plans.layers(plan.placement))
+    return Held(fp16=tuple(sorted(fp16)), fp32=tuple(sorted(plan.placement.fp32)))
 
 
 def _cached_plan(plans: Plans, cached: Calibration) -> Plan:
@@ -164,23 +199,35 @@ def _guards(job: Job, calibration: Calibration, rescaled: Editable) -> dict[Haza
     return guards
 
 
-def _certified(conversion: Conversion, checker: Checker, build: Build) -> Conversion:
-    """The very graph that will be written is judged on samples that had no part in making it.
+def _certified(job: Job, conversion: Conversion, checker: Checker, build: Build) -> Conversion:
+    """The very graph that will be written, or its engine, is judged on samples that had no part in making it.
 
-    They see one plan only. If it fails, trying the next would let them pick after all, so the model gets no INT8.
+    They see one plan only. If it fails, trying the next would let them pick after all, so the model gets no 8 bits.
     """
     plans, outcome, tolerance = conversion.plans, conversion.outcome, checker.judge.tolerance
-    has_int8 = outcome.plan.placement.quantizes
-    accuracy = checker.certify(conversion.model, has_int8=has_int8)
+    accuracy = _certificate(job, conversion, checker)
     if plans and plans.safest.placement != outcome.plan.placement and not accuracy.loss <= tolerance:
-        model, has_int8 = build(plans.safest.placement, outcome.calibration), plans.safest.placement.quantizes
+        model = build(plans.safest.placement, outcome.calibration)
         conversion = replace(conversion, model=model, outcome=replace(outcome, plan=plans.safest), refused=accuracy)
-        accuracy = checker.certify(model, has_int8=has_int8)
-    if not checker.judge.passes(accuracy, has_int8=has_int8):
-        left = "only the pinned layers" if has_int8 else "nothing"
-        remedy = "pin fewer layers to 8 bits" if has_int8 else "keep more nodes in FP32 with --pin"
-        raise RooflineError(
-            f"The tolerance of {tolerance:.2%} cannot be met: with {left} quantized, the loss is still "
-            f"{accuracy.loss:.3%} ({accuracy.measure}). No model was written. Raise --tolerance, or {remedy}."
-        )
-    return replace(conversion, accuracy=accuracy)
+        accuracy = _certificate(job, conversion, checker)
+    has_int8 = conversion.outcome.plan.placement.quantizes
+    simulated = checker.certify(conversion.model, has_int8=has_int8) if conversion.engine else None
+    if checker.judge.passes(accuracy, has_int8=has_int8):
+        return replace(conversion, accuracy=accuracy, simulated=simulated)
+    left = "only the pinned layers" if has_int8 else "nothing"
+    remedy = "pin fewer layers to 8 bits" if has_int8 else "keep more nodes in FP32 with --pin"
+    cause = ""
+    if simulated and checker.judge.passes(simulated, has_int8=has_int8):
+        cause = f" ONNX Runtime loses only {simulated.loss:.3%}, so FP16 overflows on the GPU, or TensorRT is at fault."
+    raise RooflineError(
+        f"The tolerance of {tolerance:.2%} cannot be met: with {left} quantized, the loss is still "
+        f"{accuracy.loss:.3%} ({accuracy.measure}).{cause} No model was written. Raise --tolerance, or {remedy}."
+    )
+
+
+def _certificate(job: Job, conversion: Conversion, checker: Checker) -> Accuracy:
+    has_int8 = conversion.outcome.plan.placement.quantizes
+    if job.rules is None or conversion.engine is None:
+        return checker.certify(conversion.model, has_int8=has_int8)
+    with job.rules.workshop.running(conversion.engine) as session:
+        return checker.certify_session(session, has_int8=has_int8)

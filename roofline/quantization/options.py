@@ -60,3 +60,22 @@ class CalibrationOptions:
     @property
     def existing_cache(self) -> PathLike | None:
         return self.cache if self.cache is not None and Path(self.cache).exists() else None
+
+
+@dataclass(frozen=True)
+class MeasureOptions:
+    measure: bool
+    time_budget_s: float | None
+    optimization_level: int | None
+
+    def __post_init__(self) -> None:
+        if not self.measure and (self.time_budget_s is not None or self.optimization_level is not None):
+            raise RooflineError("--time-budget and --optimization-level need --measure.")
+        if self.time_budget_s is not None and not self.time_budget_s >= 0:
+            raise RooflineError(f"--time-budget takes a time such as 90s or 10min, not {self.time_budget_s:g}.")
+        if self.optimization_level not in (None, *range(6)):
+            raise RooflineError(f"--optimization-level takes 0 to 5, not {self.optimization_level}.")
+
+    @property
+    def budget_s(self) -> float:
+        return 240.0 if self.time_budget_s is None else self.time_budget_s

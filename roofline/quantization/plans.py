@@ -6,7 +6,7 @@ from functools import cached_property
 
 from roofline.layers.placement import Placement
 from roofline.plan.candidates import candidates
-from roofline.plan.cost import forecast_cost
+from roofline.plan.cost import Cost, forecast_cost
 from roofline.plan.planner import WORTHWHILE, choose_plan
 from roofline.quantization.calibration import Calibration
 from roofline.quantization.scales import unlike_ranges
@@ -24,11 +24,12 @@ class Plan:
 class Plans:
     def __init__(self, variants: Variants, target: Target, calibration: Calibration, dtype: DType = DType.INT8) -> None:
         self.flow, self.pins, self.dtype = variants.flow, variants.pins, dtype
-        self.least_gain = WORTHWHILE
+        self._arguments = variants, target, calibration, dtype
         self.floats = Placement(dtype, fp32=variants.pins.fp32)
         self.engine = variants.engine(target.tensorrt, DType.FP16, self.floats)
         self.scheme = variants.scheme(Precision(dtype), target)
         self.cost = forecast_cost(target)  # one for all plans, as it remembers the layers that it has priced
+        self._choosing, self._least_gain = self.cost, WORTHWHILE
         options = candidates(self.engine, dtype)
         self.options = {kernel.lead.name: option for kernel, option in options.items()}
         members = {kernel.lead.name: {node.name for node in kernel.nodes} for kernel in options}
@@ -40,13 +41,19 @@ class Plans:
         mixing = unlike_ranges(self.flow, extents)
         self.unlike = {name for name in self.free if not members[name].isdisjoint(mixing)}
 
+    def chosen_by(self, cost: Cost) -> "Plans":
+        """For a GPU to judge, so a plan stands whatever its forecast gains."""
+        other = Plans(*self._arguments)
+        other._choosing, other._least_gain = cost, 0.0
+        return other
+
     @cached_property
     def fastest(self) -> Plan:
         return self.without(())
 
     @cached_property
     def safest(self) -> Plan:
-        """With only what the user pinned in INT8."""
+        """With only what the user pinned to 8 bits."""
         return self.without(self.free - self.pins.fp32)
 
     @cached_property
@@ -60,8 +67,8 @@ class Plans:
 
     def _choose(self, held: Collection[str]) -> Placement:
         pins = replace(self.pins, fp16=self.pins.fp16.union(held, self.unscaled))
-        best = choose_plan(self.engine, self.scheme, self.cost, pins)
-        pays = pins.quantized or self._floats_ms > self.least_gain * self.forecast_ms(best)
+        best = choose_plan(self.engine, self.scheme, self._choosing, pins)
+        pays = pins.quantized or self._floats_ms > self._least_gain * self.forecast_ms(best)
         return best if pays else self.floats
 
     @cached_property

@@ -1,11 +1,12 @@
 """`quantize`: reads the model and its samples, has it converted, and writes it."""
 
+import contextlib
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx import ModelProto
 
@@ -15,15 +16,20 @@ from roofline.graph.inputs import Sizes, build_shapes, shape_tensors
 from roofline.graph.model import Model, read_model
 from roofline.graph.ranges import ShapeRange, check_ranges
 from roofline.graph.resolve import resolve
+from roofline.plan.interface import parse_io
 from roofline.quantization.cache import to_tensorrt_cache
 from roofline.quantization.check import Checker
+from roofline.quantization.contest import Rules
 from roofline.quantization.conversion import Conversion, Job, convert, find_calibrations
+from roofline.quantization.engines import Workshop, this_machine
 from roofline.quantization.exclusions import exclusion_patterns
 from roofline.quantization.feeds import model_inputs
 from roofline.quantization.functions import Function, load_function
 from roofline.quantization.images import parse_preprocessing
 from roofline.quantization.judge import Judge
-from roofline.quantization.options import CalibrationOptions, JudgeOptions, SampleOptions
+from roofline.quantization.measurement import engine_path
+from roofline.quantization.options import CalibrationOptions, JudgeOptions, MeasureOptions, SampleOptions
+from roofline.quantization.profiles import profiles_for
 from roofline.quantization.samples import Reader, Samples, SampleSource
 from roofline.quantization.sets import Progress, Sets, split
 from roofline.quantization.tasks.custom import Custom
@@ -71,7 +77,11 @@ def quantize(
     std: Sequence[float] | None = None,
     clip_softmax: float | None = None,
     exclude_list: PathLike | None = None,
-    tensorrt: ReleaseSource = DEFAULT_RELEASE,
+    io: str | None = None,
+    measure: bool = False,
+    time_budget_s: float | None = None,
+    optimization_level: int | None = None,
+    tensorrt: ReleaseSource | None = None,
     batch: int | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     dims: Mapping[str, int] | None = None,
@@ -85,73 +95,102 @@ def quantize(
     allows_repairs = repair and exclude_list is None
     calibrating = CalibrationOptions(method, percentile, cache, allows_repairs, allows_repairs and trt_cache is None)
     new_cache = None if calibrating.existing_cache else cache
-    will_write(output, data_path(output), trt_cache, exclude_list, new_cache)
+    measuring = MeasureOptions(measure, time_budget_s, optimization_level)
+    files = _Files(output, trt_cache, exclude_list, new_cache, engine_path(output) if measure else None)
+    will_write(data_path(output), *files)
     preprocessing = parse_preprocessing(preprocess, mean, std)
     data = SampleOptions(samples, labels, validation, validation_labels, preprocessing, image_size)
     judging = JudgeOptions(
         parse_task(task) if task else None, load_function(metric, "--metric") if metric else None, tolerance
     )
-    release = find_release(tensorrt)
-    target = _target(hw, release, precision)
-    dtype = None if precision == Precision.FP16 else DType(precision)
-    if dtype == DType.FP8 and trt_cache:
-        raise RooflineError("TensorRT's calibration cache holds INT8 scales only. Drop --trt-cache.")
+    dtype, io_type = _quantized_type(precision, trt_cache), parse_io(io)
+    if samples is None and measure:
+        raise RooflineError("--measure checks the engine on real inputs. Give them with --samples.")
     if samples is None and not calibrating.existing_cache and (dtype or trt_cache or cache):
         name = (dtype or DType.INT8).upper()
         raise RooflineError(f"{name} needs real inputs to set its scales. Give them with --samples.")
-    if trt_cache and not release.weak_typing:
-        raise RooflineError(f"{release} takes no calibration cache: build the model that is written. Drop --trt-cache.")
-    parsed = read_model(model)
-    check_ranges(parsed, ranges)
-    sizes = Sizes(batch, shapes or {}, dims or {}, values or {})
-    sizes = ranges[0].sizes("opt", sizes) if ranges else sizes
 
-    with exiting_on_sigterm(), tempfile.TemporaryDirectory() as folder:
-        notes: list[str] = []
+    with exiting_on_sigterm(), tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        machine = stack.enter_context(this_machine(hw, tensorrt)) if measure else None
+        target, release = (machine.target, machine.target.tensorrt) if machine else _named_target(hw, tensorrt)
+        _require_support(target, release, dtype, trt_cache)
+        parsed = read_model(model)
+        check_ranges(parsed, ranges)
+        sizes = Sizes(batch, shapes or {}, dims or {}, values or {})
         sets, applied = _read_samples(parsed, data, Path(folder), progress)
         if preprocess is not None and sets and applied is None:
             raise RooflineError("--preprocess is for images, and the samples are arrays. Preprocess them beforehand.")
-        sizes = _completed(parsed, sizes, sets)
+        sizes = _completed(parsed, ranges[0].sizes("opt", sizes) if ranges else sizes, sets)
         variants = _variants(parsed, sizes, pin, dtype or DType.INT8)
-        source = open_model(model, variants.flow.workload.graph)
-        job = Job(source, in_fp32(source), variants, release, target, dtype, None)
+        graph, notes = variants.flow.workload.graph, []
+        source = open_model(model, graph)
+        job = Job(source, in_fp32(source), variants, release, target, dtype, None, io_type)
         if sets is not None:
             checker = Checker(job.reference, variants.flow, sets, partial(_judge, judging), Path(folder), progress)
             job = replace(job, checker=checker)
             notes += _sample_notes(sets, unused_mean=mean is not None and applied is None)
+        if sets is not None and machine is not None:
+            profiles = profiles_for(parsed, graph, ranges, sets, progress)
+            workshop = Workshop(machine, profiles, optimization_level, Path(folder))
+            job, ranges = replace(job, rules=Rules(workshop, measuring.budget_s)), profiles.ranges
         conversion = convert(job, find_calibrations(job, calibrating, notes), clip_softmax)
+        result = summarize(job, conversion, output, tolerance, applied)
+        _write(files, job, conversion, exclusion_patterns(parsed, result.excluded_nodes) if exclude_list else "")
 
-    result = summarize(job, conversion, output, tolerance, applied)
     if repair and not calibrating.tries_repairs:
         notes += _repair_notes(result)
-    texts = {}
-    if trt_cache is not None:
-        texts[trt_cache] = to_tensorrt_cache(conversion.outcome.calibration, release)
-    if exclude_list is not None:
-        texts[exclude_list] = exclusion_patterns(parsed, result.excluded_nodes)
-    if new_cache is not None:
-        texts[new_cache] = _cache_text(job, conversion)
-    with writing_together((path, text.encode()) for path, text in texts.items()):
-        save_model(conversion.model, output)
-    built = Sizes(shapes=build_shapes(parsed, variants.flow.workload.graph.inputs))
-    command = trtexec_line_of_file(output, built, release, ranges)
-    assumed = variants.flow.workload.graph.notes if target else ()
-    return replace(result, trtexec=command.line, notes=(*assumed, *notes, *command.warnings))
+    command = trtexec_line_of_file(output, Sizes(shapes=build_shapes(parsed, graph.inputs)), release, ranges)
+    assumed = graph.notes if target else ()
+    return replace(result, trtexec=command.line, notes=(*assumed, *notes, *result.notes, *command.warnings))
 
 
-def _target(hw: HardwareSource | None, release: Release, precision: str) -> Target | None:
+class _Files(NamedTuple):
+    """Those to write."""
+
+    model: PathLike
+    trt_cache: PathLike | None
+    exclude_list: PathLike | None
+    cache: PathLike | None
+    engine: PathLike | None
+
+
+def _write(files: _Files, job: Job, conversion: Conversion, exclusions: str) -> None:
+    contents = {}
+    if files.trt_cache is not None:
+        contents[files.trt_cache] = to_tensorrt_cache(conversion.outcome.calibration, job.release).encode()
+    if files.exclude_list is not None:
+        contents[files.exclude_list] = exclusions.encode()
+    if files.cache is not None:
+        contents[files.cache] = _cache_text(job, conversion).encode()
+    if files.engine is not None and conversion.engine is not None:
+        contents[files.engine] = conversion.engine.job.engine.read_bytes()
+    with writing_together(contents.items()):
+        save_model(conversion.model, files.model)
+
+
+def _quantized_type(precision: str, trt_cache: PathLike | None) -> DType | None:
     if precision not in (Precision.INT8, Precision.FP8, Precision.FP16):
         raise RooflineError(f"`quantize` writes int8, fp8 or fp16, not {precision}.")
-    if DType(precision) not in release.types:
-        raise RooflineError(f"{release} has no {precision.upper()}. Use --tensorrt 10 or later, or --precision int8.")
-    if hw is None:
-        if precision != Precision.FP16:
-            raise RooflineError(f"Where {precision.upper()} pays depends on the device. Name it with --hw.")
-        return None
-    target = load_target(hw, release)
-    target.hardware.require(Precision.FP16)
-    target.hardware.require(precision)
-    return target
+    if precision == Precision.FP8 and trt_cache:
+        raise RooflineError("TensorRT's calibration cache holds INT8 scales only. Drop --trt-cache.")
+    return None if precision == Precision.FP16 else DType(precision)
+
+
+def _named_target(hw: HardwareSource | None, tensorrt: ReleaseSource | None) -> tuple[Target | None, Release]:
+    release = DEFAULT_RELEASE if tensorrt is None else find_release(tensorrt)
+    return None if hw is None else load_target(hw, release), release
+
+
+def _require_support(target: Target | None, release: Release, dtype: DType | None, trt_cache: PathLike | None) -> None:
+    if dtype and dtype not in release.types:
+        raise RooflineError(f"{release} has no {dtype.upper()}. Use TensorRT 10 or later, or --precision int8.")
+    if trt_cache and not release.weak_typing:
+        raise RooflineError(f"{release} takes no calibration cache: build the model that is written. Drop --trt-cache.")
+    if target is not None:
+        target.hardware.require(DType.FP16)
+        target.hardware.require(dtype or DType.FP16)
+    elif dtype:
+        raise RooflineError(f"Where {dtype.upper()} pays depends on the device. Name it with --hw.")
 
 
 def _read_samples(

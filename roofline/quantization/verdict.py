@@ -14,23 +14,27 @@ from roofline.plan.hazards import Hazard
 from roofline.quantization.check import Checker
 from roofline.quantization.conversion import Conversion, Job
 from roofline.quantization.guards import softmax_ranges
+from roofline.quantization.measurement import measurement_notes, measurement_of, what_was_measured
 from roofline.quantization.repairs import applied_repairs, repairs_sentence
-from roofline.result.quantized import Accuracy, Guard, Quantized, SampleCounts, TaskName, Tradeoff
+from roofline.result.quantized import Accuracy, Ending, Guard, Quantized, SampleCounts, TaskName, Tradeoff
 from roofline.terms import DType
-from roofline.units import counted, rough_duration, speedup
+from roofline.units import counted, duration, rough_duration, speedup
 from roofline.variants import Variants
 
 
 def summarize(
     job: Job, conversion: Conversion, output: PathLike, tolerance: float, preprocessing: str | None
 ) -> Quantized:
-    """With no trtexec line or notes yet."""
+    """With no trtexec line yet."""
     outcome, plans, checker = conversion.outcome, conversion.plans, job.checker
     placement = outcome.plan.placement
     quantized = plans.quantized_kernels(placement) if plans else {}
     inside = {node for nodes in quantized.values() for node in nodes}
     fastest = plans.quantized_kernels(plans.fastest.placement) if plans else {}
-    moved_back = sorted(fastest.keys() - quantized.keys(), key=lambda name: (-outcome.sensitivity.get(name, 0), name))
+    given_up = fastest.keys() - quantized.keys()
+    if plans and conversion.engine:  # the others are no faster in 8 bits
+        given_up -= plans.quantized_kernels(plans.without(outcome.plan.held).placement).keys()
+    moved_back = sorted(given_up, key=lambda name: (-outcome.sensitivity.get(name, 0), name))
     result = Quantized(
         verdict=(),
         output=Path(output).name,
@@ -56,7 +60,10 @@ def summarize(
         tradeoffs=_tradeoffs(conversion),
         guards=tuple(_priced(job, hazard, nodes) for hazard, nodes in conversion.guards.items()),
         softmax_ranges=tuple(softmax_ranges(job.variants.flow, outcome.calibration.ranges, job.reference)),
+        measurement=measurement_of(job, conversion, output),
+        retyped=conversion.interface.changed,
         trtexec="",
+        notes=(*conversion.interface.notes(), *measurement_notes(job, conversion)),
     )
     return replace(result, verdict=(*_what_was_written(result, conversion), *_how_it_was_judged(result, checker)))
 
@@ -99,30 +106,57 @@ def _priced(job: Job, hazard: Hazard, nodes: Sequence[Node]) -> Guard:
 
 
 def _what_was_written(result: Quantized, conversion: Conversion) -> Iterator[str]:
-    name = str(result.planned_type).upper()
-    if result.quantized_layers and result.forecast_ms and result.fp16_forecast_ms:
-        baseline = " with the same FP32 nodes" if conversion.outcome.plan.placement.fp32 else ""
+    name, measurement = str(result.planned_type).upper(), result.measurement
+    measured = f": a measured {duration(measurement.measured_ms)}" if measurement else ""
+    if result.quantized_layers:
         moved = f" {counted(len(result.moved_back), 'layer')} moved back to FP16." if result.moved_back else ""
         yield (
             f"Wrote {result.output} with {counted(len(result.quantized_layers), 'layer')} in {name}, calibrated by "
-            f"{result.method}: a forecast {rough_duration(result.forecast_ms)}, "
-            f"{speedup(result.fp16_forecast_ms / result.forecast_ms)} as fast as FP16{baseline}.{moved}"
+            f"{result.method}{measured}{_gain(result, conversion)}.{moved}"
         )
         if result.repairs:
             yield repairs_sentence(result.repairs, conversion.outcome.calibration.repairs.losses)
     elif conversion.plans is None:
-        yield f"Wrote {result.output} in FP16."
-    elif conversion.refused:
-        yield f"Wrote {result.output} in FP16, with no {name}."
-    elif result.moved_back:
-        yield f"Wrote {result.output} in FP16, with no {name}. No placement that pays was shown to hold the tolerance."
+        yield f"Wrote {result.output} in FP16{measured}."
     else:
-        yield f"Wrote {result.output} in FP16, with no {name}. The plan found no layer where it pays."
+        why = "" if conversion.refused else _why_unquantized(result)
+        yield f"Wrote {result.output} in FP16, with no {name}{measured}.{why}"
+    if result.retyped:
+        tensors, dtype = counted(len(result.retyped), "tensor"), next(iter(result.retyped.values()))
+        yield f"Its inputs and outputs changed type: {tensors} to {dtype.upper()}. Change the program that runs it too."
+    if measurement:
+        yield from what_was_measured(measurement)
     if conversion.refused:
         yield (
             f"The {name} plan that was picked failed on the samples that certify it, with a loss of "
             f"{conversion.refused.loss:.2%} ({conversion.refused.measure}). More samples pick a plan more surely."
         )
+
+
+def _gain(result: Quantized, conversion: Conversion) -> str:
+    floats = "FP16 with the same FP32 nodes" if conversion.outcome.plan.placement.fp32 else "FP16"
+    if measurement := result.measurement:
+        if measurement.engines[0].written:
+            return ""
+        baseline = "with only the pinned layers" if measurement.engines[0].quantized_layers else floats
+        return f", {speedup(measurement.baseline_ms / measurement.measured_ms, measured=True)} as fast as {baseline}"
+    if not result.forecast_ms or not result.fp16_forecast_ms:
+        return ""
+    gain = speedup(result.fp16_forecast_ms / result.forecast_ms)
+    return f": a forecast {rough_duration(result.forecast_ms)}, {gain} as fast as {floats}"
+
+
+def _why_unquantized(result: Quantized) -> str:
+    measurement = result.measurement
+    if measurement and any(engine.loss is not None for engine in measurement.engines):
+        return " No engine that was faster held the tolerance."
+    if measurement and any(engine.measured_ms for engine in measurement.engines[1:]):
+        return "" if measurement.ending == Ending.INTERRUPTED else " No engine with it was faster."
+    if result.moved_back:
+        return " No placement that pays was shown to hold the tolerance."
+    if measurement and (measurement.engines[1:] or measurement.ending != Ending.COMPLETE):
+        return " No engine with it was timed."
+    return " The plan found no layer where it pays."
 
 
 def _how_it_was_judged(result: Quantized, checker: Checker | None) -> Iterator[str]:
@@ -154,6 +188,9 @@ def _how_it_was_judged(result: Quantized, checker: Checker | None) -> Iterator[s
                 f"The samples are too few to show that the loss is within {result.tolerance:.2%}. "
                 "Give more, or a larger set with --validation."
             )
+    if result.measurement:
+        simulated = result.measurement.simulated
+        yield f"That is the engine's own loss. On the same samples, ONNX Runtime gives the model {simulated.loss:.2%}."
     labelled = [measure for measure in accuracy.measures if measure.fp32_value is not None]
     against = "the labels" if labelled else "the FP32 model's answers"
     hint = "" if result.task == TaskName.METRIC else " --task or --metric sets another measure."

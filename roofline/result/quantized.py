@@ -97,6 +97,47 @@ class Tradeoff:
         return self.int8_layers + self.fp8_layers
 
 
+class Origin(Term):
+    """Why `--measure` built an engine."""
+
+    BASELINE = "baseline"  # FP16, but for the layers that the user pinned
+    PLAN = "plan"  # by the forecast
+    REPLAN = "corrected plan"  # by the times of the engines before it
+    RIVAL = "rival"  # wins if the 8-bit kernels that were not timed yet beat their forecast
+
+
+class Ending(Term):
+    COMPLETE = "complete"
+    BUDGET = "budget"
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimedEngine:
+    origin: Origin
+    quantized_layers: int
+    forecast_ms: float | None
+    measured_ms: float | None  # None where it failed
+    build_s: float | None
+    loss: float | None  # on the samples that pick the plan; None where it was not the fastest so far
+    failure: str | None = None
+    written: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """What `--measure` found on the GPU."""
+
+    gpu: str
+    tensorrt: str
+    engine_file: str | None
+    measured_ms: float
+    baseline_ms: float
+    simulated: Accuracy  # of the same model on the same samples, in ONNX Runtime
+    engines: tuple[TimedEngine, ...]
+    ending: Ending
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Quantized(Answer):
     schema: int = SCHEMA
@@ -118,7 +159,9 @@ class Quantized(Answer):
     method: str | None = None  # of calibration
     repairs: tuple[Repair, ...] = ()
     sample_counts: SampleCounts | None = None
-    accuracy: Accuracy | None = None
+    accuracy: Accuracy | None = None  # of the real engine, where there is a `measurement`
+    measurement: Measurement | None = None
+    retyped: dict[str, DType] = field(default_factory=dict)  # the inputs and outputs that --io changed
     tolerance: float
     sensitivity: dict[str, float] = field(
         default_factory=dict

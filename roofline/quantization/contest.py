@@ -1,0 +1,150 @@
+"""`--measure`: builds FP16, the plan and its rivals, and keeps the fastest engine that holds the tolerance.
+
+Nothing here sees the samples that certify the model.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from time import monotonic
+
+from roofline.errors import RooflineError
+from roofline.layers.placement import Placement
+from roofline.plan.corrections import Corrections
+from roofline.quantization.check import Checker
+from roofline.quantization.engines import Built, Workshop
+from roofline.quantization.plans import Plans
+from roofline.quantization.search import Outcome
+from roofline.result.quantized import Ending, Origin
+from roofline.rewrite.editable import Editable
+from roofline.variants import Variants
+
+NOISE = 1.01  # two builds of one model differed by 0.4%, so a smaller gain than this is none
+# A rival is the plan if the 8-bit kernels that were not timed yet took this share of their forecast.
+OPTIMISM = (0.8, 0.6)
+_MOST_ENGINES = 12
+
+
+@dataclass(frozen=True)
+class Entry:
+    origin: Origin
+    placement: Placement
+    built: Built | None = None
+    failure: str | None = None  # why TensorRT did not build or run it
+    loss: float | None = None  # on the samples that pick; only an engine that would win is judged
+    holds: bool | None = None
+
+
+@dataclass(frozen=True)
+class Standings:
+    entries: list[Entry]  # in the order of their builds, the baseline first
+    held: frozenset[str]  # the layers that were kept out of 8 bits for accuracy
+    ending: Ending
+
+    @property
+    def winner(self) -> Entry | None:
+        """None if not even the baseline was timed."""
+        return _best(self.entries)
+
+    def engine_of(self, placement: Placement) -> Built | None:
+        return next((entry.built for entry in self.entries if entry.placement == placement), None)
+
+
+def _best(entries: list[Entry]) -> Entry | None:
+    """An engine is judged only if it beats all that held before it."""
+    return next((entry for entry in reversed(entries) if entry.holds), None)
+
+
+@dataclass(frozen=True)
+class Rules:
+    workshop: Workshop
+    budget_s: float  # from the end of the baseline, after which no rival is begun
+
+
+class Contest:
+    def __init__(
+        self, rules: Rules, variants: Variants, checker: Checker, build: Callable[[Placement], Editable]
+    ) -> None:
+        self.workshop, self.budget_s = rules.workshop, rules.budget_s
+        self.variants, self.checker, self.build = variants, checker, build
+        self.entries: list[Entry] = []
+        self.held: set[str] = set()
+        self.retreats = 0
+
+    def run(self, picked: Outcome, plans: Plans | None) -> Standings:
+        """`picked` is the search's plan. With no `plans` it is FP16, and has no rivals."""
+        self.held = set(picked.plan.held)
+        try:
+            baseline = (plans.safest if plans else picked.plan).placement
+            self.entries.append(Entry(Origin.BASELINE, baseline, self._built(Origin.BASELINE, baseline), holds=True))
+            ending = self._rivals(picked, plans) if plans else Ending.COMPLETE
+        except KeyboardInterrupt:
+            ending = Ending.INTERRUPTED
+        return Standings(self.entries, frozenset(self.held), ending)
+
+    def _rivals(self, picked: Outcome, plans: Plans) -> Ending:
+        deadline = monotonic() + self.budget_s
+        corrections, corrected = Corrections(plans.cost), 0
+        if not self._was_built(picked.plan.placement):
+            self._enter(Origin.PLAN, picked.plan.placement, picked, plans)
+        while monotonic() < deadline:
+            for number, entry in enumerate(self.entries[corrected:], corrected + 1):
+                self.checker.progress(f"Engine {number}, {entry.origin}: tracing its kernels")
+                if entry.built and (run := self.workshop.layer_times(entry.built, self.variants)):
+                    corrections.add(plans.engine.layers(entry.placement), run)
+            corrected = len(self.entries)
+            rival = self._next_rival(plans, corrections)
+            if rival is None or len(self.entries) == _MOST_ENGINES:
+                return Ending.COMPLETE
+            self._enter(*rival, picked, plans)
+        return Ending.BUDGET
+
+    @property
+    def _leader(self) -> Entry:
+        return _best(self.entries) or self.entries[0]
+
+    def _was_built(self, placement: Placement) -> bool:
+        return any(entry.placement == placement for entry in self.entries)
+
+    def _built(self, origin: Origin, placement: Placement) -> Built:
+        def progress(step: str) -> None:
+            self.checker.progress(f"Engine {len(self.entries) + 1}, {origin}: {step}")
+
+        progress("building")
+        return self.workshop.build(self.build(placement), self.variants, placement, progress)
+
+    def _enter(self, origin: Origin, placement: Placement, picked: Outcome, plans: Plans) -> None:
+        entry, leader = Entry(origin, placement), self._leader
+        passed = {*plans.layers(picked.plan.placement), *plans.layers(leader.placement)}
+        layers = [name for name in plans.layers(placement) if name in plans.free]
+        new = [name for name in layers if name not in passed]
+        try:
+            entry = replace(entry, built=(built := self._built(origin, placement)))
+            if leader.built and built.ms * NOISE < leader.built.ms:
+                entry = self._judged(entry, built, cautious=bool(new))
+        except RooflineError as error:
+            entry = replace(entry, failure=str(error))
+        finally:  # after Ctrl-C too, so that the report has its time
+            if entry.built or entry.failure:
+                self.entries.append(entry)
+        if entry.holds is False:  # give up what it added, or else ever more of the most sensitive layers
+            layers.sort(key=lambda name: -picked.sensitivity.get(name, 0))
+            self.held.update(new or layers[: 4**self.retreats])
+            self.retreats += not new
+
+    def _judged(self, entry: Entry, built: Built, *, cautious: bool) -> Entry:
+        """Layers that the search did not pass need its room for chance, or the certificate would often fail."""
+        with self.workshop.running(built) as session:
+            judgement = self.checker.pick(f"Checking engine {len(self.entries) + 1}", session, {})
+        loss = judgement.cautious_loss if cautious else judgement.accuracy.loss
+        return replace(entry, loss=judgement.accuracy.loss, holds=loss <= self.checker.judge.tolerance)
+
+    def _next_rival(self, plans: Plans, corrections: Corrections) -> tuple[Origin, Placement] | None:
+        """The plan by the corrected costs, and then by hopeful ones, if it is new and would win by them."""
+        leading = plans.engine.layers(self._leader.placement)
+        for optimism in (1.0, *OPTIMISM):
+            cost = corrections.cost(optimism)
+            placement = plans.chosen_by(cost).without(self.held).placement
+            would_win = cost.of_model(plans.engine.layers(placement)) * NOISE < cost.of_model(leading)
+            if would_win and not self._was_built(placement):
+                return Origin.REPLAN if optimism == 1 else Origin.RIVAL, placement
+        return None
