@@ -20,6 +20,8 @@ def predict(
     variants: Variants, target: Target, precisions: Sequence[Precision], *, fusion: bool = True, findings: bool = True
 ) -> Result:
     names = precisions or variants.default_precisions(target)
+    for name in names:  # planning takes much memory for a while, so it comes before the runs fill that
+        variants.get(name, target)
     runs = [forecast_run(variants, name, target, fusion) for name in names]
     model = model_summary(variants.flow.workload)
     if not fusion:

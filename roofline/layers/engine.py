@@ -6,7 +6,7 @@ from functools import cached_property
 
 from roofline.ir import Node, Tensor
 from roofline.layers.flow import Flow
-from roofline.layers.formats import Format, Layout, Signature, Wanted, quantized_format
+from roofline.layers.formats import Format, Layout, Signature, Wanted, also, quantized_format
 from roofline.layers.fusion.stem import stem_pools
 from roofline.layers.kernel import Kernel, only_casts
 from roofline.layers.layer import Layer, conversion, kernel_layer, operand_of
@@ -87,7 +87,7 @@ class Engine:
         wanted = self.wanted_outside(placement)
         for kernel in self.kernels:
             for access, want in zip(kernel.inputs, self.signatures.wants(kernel, placement)):
-                wanted[access.tensor] |= {want}
+                wanted[access.tensor] = also(wanted[access.tensor], want)
         return wanted
 
     def wanted_outside(self, placement: Placement) -> dict[Tensor, Wanted]:
@@ -126,7 +126,7 @@ class Engine:
                     moved.append(Placement(result.dtype, frozenset(edges)))
                     wants = (result,) * len(wants)
             for access, want in zip(kernel.inputs, wants):
-                wanted[access.tensor] |= {want}
+                wanted[access.tensor] = also(wanted[access.tensor], want)
         return combine(placement.dtype, [placement, *moved], placement.fp32) if moved else placement
 
     @cached_property

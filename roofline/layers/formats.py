@@ -29,6 +29,11 @@ def quantized_format(dtype: DType) -> Format:
 Wanted = frozenset[Format]  # of one tensor, by all its readers
 
 
+@functools.cache  # so that all tensors share a few sets
+def also(wanted: Wanted, want: Format) -> Wanted:
+    return wanted | {want}
+
+
 class Signature(NamedTuple):
     """What one kernel takes and gives."""
 

@@ -15,7 +15,7 @@ _QUANTIZING = frozenset({Trait.QUANTIZES, Trait.DEQUANTIZES, Trait.INTEGER})
 Edge = tuple[str, int]  # a node's name, and the position of one of its inputs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Placement:
     dtype: DType = DType.INT8  # of the activations, but for the `exceptions`
     activations: frozenset[Edge] = frozenset()  # the inputs that are read through a Q/DQ pair

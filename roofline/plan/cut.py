@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from roofline.ir import Tensor
 from roofline.layers.engine import Engine
-from roofline.layers.formats import Wanted, quantized_format
+from roofline.layers.formats import Wanted, also, quantized_format
 from roofline.layers.kernel import CONTRACTIONS, Kernel
 from roofline.layers.placement import Placement, combine
 from roofline.plan.cost import Cost
@@ -67,8 +67,9 @@ def _leading_to_a_gain(kernels: list[Kernel], pairs: Mapping[Kernel, Placement])
 
 def _gains_by_itself(kernel: Kernel) -> bool:
     """A product does. So does a pooling that shrinks a map, which its producer can then write quantized."""
-    shrinks = sum(access.elements for access in kernel.outputs) < sum(access.elements for access in kernel.inputs)
-    return kernel.family in CONTRACTIONS or (kernel.family == Family.POOL and shrinks)
+    if kernel.family != Family.POOL:
+        return kernel.family in CONTRACTIONS
+    return sum(access.elements for access in kernel.outputs) < sum(access.elements for access in kernel.inputs)
 
 
 class _Cut:
@@ -84,16 +85,16 @@ class _Cut:
             for access, want in zip(kernel.inputs, engine.signatures.wants(kernel, settled)):
                 if kernel in options and not options[kernel].activations.isdisjoint(access.edges):
                     self.undecided.setdefault(access.tensor, []).append(self.choice[kernel])
-                    self.if_float[access.tensor] |= {want}
+                    self.if_float[access.tensor] = also(self.if_float[access.tensor], want)
                 else:
-                    self.decided[access.tensor] |= {want}
+                    self.decided[access.tensor] = also(self.decided[access.tensor], want)
 
     def cases(self, tensor: Tensor) -> _Cases:
         decided = self.decided[tensor]
         if tensor not in self.undecided:
             return _Cases(decided, decided, decided)
-        none, quantized = decided | self.if_float[tensor], {quantized_format(self.settled.dtype)}
-        return _Cases(none, none | quantized, decided | quantized, len(self.undecided[tensor]))
+        none, quantized = decided | self.if_float[tensor], quantized_format(self.settled.dtype)
+        return _Cases(none, also(none, quantized), also(decided, quantized), len(self.undecided[tensor]))
 
     def price_input(self, tensor: Tensor) -> None:
         if tensor in self.undecided:

@@ -69,22 +69,23 @@ class Choices:
 
     def _saturate(self, level: dict[int, int]) -> None:
         """Fills every path that climbs the levels to the sink, whatever its length, so chains take few rounds."""
-        untried = {tail: list(self._arcs[tail]) for tail in level}
+        arcs, heads, room = self._arcs, self._head, self._room
+        untried = list(map(len, arcs))  # of each choice's arcs, which are tried from the last
         path: list[int] = []
         while untried[_YES]:
-            tail = self._head[path[-1]] if path else _YES
+            tail = heads[path[-1]] if path else _YES
             if tail == _NO:
-                amount = min(self._room[arc] for arc in path)
+                amount = min([room[arc] for arc in path])
                 for arc in path:
-                    self._room[arc] -= amount
-                    self._room[arc ^ 1] += amount
+                    room[arc] -= amount
+                    room[arc ^ 1] += amount
                 path.clear()
             elif not untried[tail]:
-                untried[self._head[path.pop() ^ 1]].pop()
+                untried[heads[path.pop() ^ 1]] -= 1
             else:
-                arc = untried[tail][-1]
-                head = self._head[arc]
-                if self._room[arc] > _EPSILON and (head == _NO or level.get(head) == level[tail] + 1):
+                arc = arcs[tail][untried[tail] - 1]
+                head = heads[arc]
+                if room[arc] > _EPSILON and (head == _NO or level.get(head) == level[tail] + 1):
                     path.append(arc)
                 else:
-                    untried[tail].pop()
+                    untried[tail] -= 1
