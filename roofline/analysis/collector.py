@@ -21,6 +21,6 @@ def collector_paused() -> Iterator[None]:
 
 
 def release_freed_memory() -> None:
-    """glibc keeps what protobuf has freed, ten times the graph's size on disk, and Python's objects cannot use it."""
+    """glibc keeps what protobuf and large dictionaries have freed, and Python's small objects cannot use it."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)

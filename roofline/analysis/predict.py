@@ -6,7 +6,7 @@ from dataclasses import replace
 from roofline.advice.advise import advise
 from roofline.advice.unquantized import why_unquantized
 from roofline.analysis.assumptions import model_summary
-from roofline.analysis.collector import collector_paused
+from roofline.analysis.collector import collector_paused, release_freed_memory
 from roofline.cost.roofs import predicted_run
 from roofline.layers.unfused import unfused
 from roofline.result.analysis import Result, Run
@@ -20,10 +20,12 @@ def predict(
     variants: Variants, target: Target, precisions: Sequence[Precision], *, fusion: bool = True, findings: bool = True
 ) -> Result:
     names = precisions or variants.default_precisions(target)
-    for name in names:  # planning takes much memory for a while, so it comes before the runs fill that
-        variants.get(name, target)
-    runs = [forecast_run(variants, name, target, fusion) for name in names]
+    # What needs much memory only for a while comes before the runs, which keep theirs.
     model = model_summary(variants.flow.workload)
+    for variant in [variants.get(name, target) for name in names]:
+        variant.forecasts(target)
+    release_freed_memory()
+    runs = [forecast_run(variants, name, target, fusion) for name in names]
     if not fusion:
         model = replace(model, notes=(*model.notes, "Each node stands alone here. The advice is for the fused model."))
     advice = advise(variants, target, runs if fusion else [], findings=findings)

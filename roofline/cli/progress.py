@@ -10,6 +10,7 @@ from roofline.cli.console import status
 from roofline.report.text import printable
 
 _EVERY_S = 10
+_WITHIN_A_STAGE = re.compile(r"\(.*|(?<!\d),.*|\d+ of \d+|\d+/\d+|sample \d+")  # counts and remarks
 
 
 @contextlib.contextmanager
@@ -24,7 +25,7 @@ def logged_status() -> Iterator[Callable[[str], None]]:
 
     def log(message: str) -> None:
         nonlocal logged, last_stage
-        stage, now = re.split(r"[,(]", message)[0].strip(), time.monotonic()
+        stage, now = _WITHIN_A_STAGE.sub("", message).strip(), time.monotonic()
         if stage != last_stage or now - logged >= _EVERY_S:
             print(f"[{now - started:4.0f} s] {printable(message)}", file=sys.stderr, flush=True)
             last_stage, logged = stage, now
