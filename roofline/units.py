@@ -48,6 +48,20 @@ def signed_duration(ms: float, *, measured: bool) -> str:
     return ("+" if ms > 0 else "") + duration_as(ms, measured=measured)
 
 
+def unsigned_percent(share: float, *, measured: bool) -> str:
+    """The size of a change: "46.6%", or "47%" between forecasts."""
+    return f"{abs(share):,.1%}" if measured or abs(share) < 0.0995 else f"{rough(100 * abs(share))}%"
+
+
+def signed_percent(share: float, *, measured: bool) -> str:
+    return ("-" if share < 0 else "+") + unsigned_percent(share, measured=measured)
+
+
+def rough_margin(share: float) -> str:
+    """What a forecast rate has to spare, to the nearest percent and at most two digits: "+4%" or "+150%"."""
+    return f"{share:+.0%}" if abs(share) < 0.995 else signed_percent(share, measured=False)
+
+
 def rough_range(low_ms: float, high_ms: float) -> str:
     """A forecast's interval: "1.1 to 1.5 ms", or "900 µs to 1.2 ms"."""
     low, high = rough_duration(low_ms), rough_duration(high_ms)

@@ -108,10 +108,11 @@ def _findings(context: Context, choice: Precision, shown: Run) -> Iterator[Findi
     yield from qdq.rejected_forms(context)
     yield from pairs.review_pairs(context)
     yield from qdq.unequal_scales(context)
+    listed = _unlisted_plan(context, choice) or context.best_known(choice)  # its times are those of the report
     if not variants.existing.quantizes:
-        yield from bottlenecks.whole_model(context, best)
+        yield from bottlenecks.whole_model(context, listed)
     if not context.own_precision():
-        yield from bottlenecks.bottlenecks(context, best)
+        yield from bottlenecks.bottlenecks(context, listed)
     yield from bottlenecks.other_formats(context, best.ms)
     yield from limits.remedies(actual, target)
     yield from structure.alignment(context, variant.layers, best.ms)

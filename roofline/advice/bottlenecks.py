@@ -1,9 +1,9 @@
 """For each bottleneck: the precision to use, and why."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
-from roofline.advice.context import NOTICEABLE, Context, described_time, label, moves_mostly_weights
+from roofline.advice.context import NOTICEABLE, Context, described_time, described_total, label, moves_mostly_weights
 from roofline.cost.roofs import place_alone
 from roofline.grouping import grouped
 from roofline.layers.formats import Format, quantized_format
@@ -23,9 +23,9 @@ _BOTTLENECKS = 12
 def whole_model(context: Context, chosen: Run) -> Iterator[Finding]:
     base = context.best_known(context.floats)
     if quantized := [
-        layer.name for layer in chosen.layers if layer.precision == DType.INT8 and layer.kind == Kind.KERNEL
+        layer.name for layer in chosen.kernels() if layer.precision == DType.INT8 and layer.kind == Kind.KERNEL
     ]:
-        matmul_ms = sum(x.ms for x in chosen.layers if x.precision == DType.INT8 and x.family == Family.MATMUL)
+        matmul_ms = sum(x.ms for x in chosen.kernels() if x.precision == DType.INT8 and x.family == Family.MATMUL)
         caution = ""
         if matmul_ms > chosen.ms / 4:
             caution = " On transformers the gain varies with TensorRT's version, so measure it."
@@ -40,46 +40,39 @@ def whole_model(context: Context, chosen: Run) -> Iterator[Finding]:
 
 
 def bottlenecks(context: Context, chosen: Run) -> Iterator[Finding]:
+    """Times are of all the layers that a finding names, as a report's folded rows have them."""
     target, floats = context.target, context.floats
     if not target.hardware.supports(DType.INT8):
         return
     variant = context.variants.get(Precision(floats), target)
     by_name = {kernel.lead.name: kernel for kernel in variant.engine.kernels}
-    quantized = {n: x for x in chosen.layers if x.precision == DType.INT8 and x.kind == Kind.KERNEL for n in x.nodes}
+    quantized = _int8_kernels(chosen)
+    already = _int8_kernels(context.predicted(DType.INT8)) if context.has_int8_pairs() else {}
     fp32 = {node: layer.bound for layer in context.predicted(DType.FP32).layers for node in layer.nodes}
-    kernels = [layer for layer in context.predicted(floats).layers if layer.kind == Kind.KERNEL]
+    shown = _as_shown(context)
+    kernels = [layer for layer in context.predicted(floats).layers if layer.name in shown]
     blocks = [group for block in repeated_blocks(kernels) for group in grouped(block, lambda x: x.name in quantized)]
-    timed = {node: x for x in context.best_known(floats).layers if x.measured_ms and x.bound for node in x.nodes}
-    own = context.predicted(DType.INT8).layers if context.has_int8_pairs() else ()
-    already = {node for x in own if x.precision == DType.INT8 and x.kind == Kind.KERNEL for node in x.nodes}
     for group in blocks[:_BOTTLENECKS]:
         layer, names = group[0], tuple(member.name for member in group)
-        known = sorted((_as_timed(member, timed) for member in group), key=lambda member: not member.measured_ms)
+        members, name = [shown[name] for name in names], label([context.path(layer.name), *names[1:]])
         bounds: dict[str, Bound | None] = {DType.FP32: fp32.get(layer.name, layer.bound), floats: layer.bound}
-        saving = 0.0
+        action, saving = f"Keep {name} in {floats.upper()}", 0.0
         if low := quantized.get(layer.name):
             bounds[DType.INT8] = low.bound
-            if low.name != layer.name:
-                saving, why = sum(member.ms for member in known), f"In INT8 it is one kernel with {low.name}"
-            else:
-                saving = max(sum(member.ms for member in known) - sum(quantized[name].ms for name in names), 0.0)
-                moved = f"{scaled(low.bytes, 'B')}, not {scaled(known[0].bytes, 'B')}"
-                why = f"INT8 moves {moved}, and takes a forecast {rough_duration(low.ms)}"
-                why += "" if saving else ", but spares its INT8 neighbours two conversions"
+            action = f"Use INT8 for {name}"
+            saving, why = _gain_in_int8(members, [quantized[name] for name in names], layer.name)
+            if layer.name in already:
+                action, saving = f"Keep {name} in INT8", 0.0
         elif (kernel := by_name.get(layer.name)) and (pairs := pairs_for(variant.engine, kernel, DType.INT8)):
             bounds[DType.INT8], ratio = _if_quantized(variant, kernel, pairs, target)
-            why = f"INT8 would take a forecast {rough_duration(known[0].ms * ratio)}"
+            why = f"INT8 would take a forecast {rough_duration(sum(member.ms for member in members) * ratio)}"
             why += ", and conversions would cost about what that saves" if ratio < 1 else ""
         else:
             why = f"The plan has no INT8 form of this {layer.family} layer"
-        action = f"Use INT8 for {label(names)}" if low else f"Keep {label(names)} in {floats.upper()}"
-        if low and layer.name in already:
-            action, saving = f"Keep {label(names)} in INT8", 0.0
-        time = described_time(known[0])
         yield Finding(
             topic="precision",
             action=action,
-            reason=f"In {floats.upper()} it takes {time}. {_limited(known[0], target)}. {why}.",
+            reason=f"In {floats.upper()} {_taking(members)}. {_limited(members[0], target)}. {why}.",
             saving_ms=saving,
             layers=names,
             precision=DType.INT8 if low else floats,
@@ -87,12 +80,41 @@ def bottlenecks(context: Context, chosen: Run) -> Iterator[Finding]:
         )
 
 
-def _as_timed(layer: LayerResult, timed: Mapping[str, LayerResult]) -> LayerResult:
-    """The measured layer that does a predicted one's work, if there is one."""
-    found = timed.get(layer.name)
-    if found and found.kind == Kind.KERNEL and (found.precision, found.flops) == (layer.precision, layer.flops):
-        return found
-    return layer
+def _int8_kernels(run: Run) -> dict[str, LayerResult]:
+    """By each of their nodes."""
+    return {node: x for x in run.kernels() if x.precision == DType.INT8 and x.kind == Kind.KERNEL for node in x.nodes}
+
+
+def _as_shown(context: Context) -> dict[str, LayerResult]:
+    """By each predicted kernel's name, the layer in floats that the reader sees for it.
+
+    One that an engine fused otherwise is left out: its predicted time would be nowhere in the report.
+    """
+    kernels = [layer for layer in context.best_known(context.floats).kernels() if layer.kind == Kind.KERNEL]
+    by_node = {node: layer for layer in kernels if layer.bound for node in layer.nodes}
+    return {
+        layer.name: found
+        for layer in context.predicted(context.floats).layers
+        if layer.kind == Kind.KERNEL
+        and (found := by_node.get(layer.name))
+        and (found.precision, found.flops) == (layer.precision, layer.flops)
+    }
+
+
+def _taking(layers: Sequence[LayerResult]) -> str:
+    return f"it takes {described_total(layers)}" if len(layers) == 1 else f"they take {described_total(layers)} in all"
+
+
+def _gain_in_int8(floats: Sequence[LayerResult], int8: Sequence[LayerResult], node: str) -> tuple[float, str]:
+    """The time saved, and why. `node` leads the first layer in floats."""
+    before_ms, after_ms = sum(layer.ms for layer in floats), sum(layer.ms for layer in int8)
+    if node not in (int8[0].name, int8[0].lead):
+        return before_ms, f"In INT8 it is one kernel with {int8[0].lead}"
+    before, after = (scaled(sum(layer.bytes for layer in layers), "B") for layers in (floats, int8))
+    why = f"INT8 moves {after}, not {before}, and takes {described_total(int8)}"
+    if after_ms >= before_ms:
+        return 0.0, f"{why}, but spares its INT8 neighbours two conversions"
+    return before_ms - after_ms, why
 
 
 def _if_quantized(variant: Variant, kernel: Kernel, option: Placement, target: Target) -> tuple[Bound | None, float]:
@@ -117,7 +139,7 @@ def _limited(layer: LayerResult, target: Target) -> str:
     ridge = layer.peak_tflops * 1000 / target.hardware.bandwidth_gbs
     side = "right" if layer.bound == Bound.COMPUTE else "left"
     place = f"is {side} of the ridge ({intensity} {unit} against {figure(ridge)})"
-    return f"Its limit is {LIMIT_NAMES[layer.limit]}, and it {place}" if layer.limit else f"It {place}"
+    return f"The limit is {LIMIT_NAMES[layer.limit]}, and it {place}" if layer.limit else f"It {place}"
 
 
 def other_formats(context: Context, best_ms: float) -> Iterator[Finding]:

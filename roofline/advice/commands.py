@@ -50,7 +50,6 @@ class _Writer:
         if self.model.startswith("-"):
             self.model = f"./{self.model}"
         self.stem = self.model.removesuffix(".onnx")
-        self.options = _options(result, question)
 
     def step_for(self, finding: Finding) -> _Step:
         match finding.topic:
@@ -70,18 +69,22 @@ class _Writer:
                 return self._trtexec("To time it in a CUDA graph, on the target")
             case "sparsity" if not self.question.tensorrt.rtx:
                 return self._trtexec("To time it as if pruned, before you retrain", "--sparsity=force")
-            case "efficiency" if not self.question.tensorrt.rtx and self.question.tensorrt.version >= (8, 6):
-                return self._trtexec("To search more kernels, on the target", "--builderOptimizationLevel=5")
+            case "efficiency":
+                return self._measure()
         return self._compare()
 
-    def _roofline(self, command: str, *words: str, model: str = "", batch: str = "") -> str:
-        batch = batch or str(self.result.model.batch or "")
-        sized = ["--batch", batch] if batch else []
-        return shlex.join(["roofline", command, model or self.model, *self.options, *sized, *words])
+    def _roofline(self, command: str, *words: str, model: str = "", batches: str = "") -> str:
+        options = [*_target_options(self.result, self.question), *_model_options(self.result, self.question, batches)]
+        return shlex.join(["roofline", command, model or self.model, *options, *words])
+
+    def _measure(self) -> _Step:
+        timed = ",".join(run.precision for run in self.result.runs if run.measured)
+        words = [*_model_options(self.result, self.question), "--precision", timed, "--optimization-level", "5"]
+        return _Step("To try more kernels, on the target", shlex.join(["roofline", "measure", self.model, *words]))
 
     def _quantize(self, purpose: str) -> _Step:
         model = self.model
-        if self.question.quantized:
+        if self.question.quantized or self.result.advice.findings[0].topic == "rejected":
             model, purpose = "float.onnx", f"{purpose}, from the float model that this one came from"
         advised = Precision.INT8 if self.result.advice.precision == Precision.INT8 else Precision.FP16
         precision = [] if advised == Precision.INT8 else [f"--precision={advised}"]
@@ -90,7 +93,7 @@ class _Writer:
 
     def _sweep(self, batch: int) -> _Step:
         batches = ",".join(str(batch * times) for times in (1, 2, 4, 8))
-        return _Step("To see what a larger batch gains", self._roofline("sweep", batch=batches))
+        return _Step("To see what a larger batch gains", self._roofline("sweep", batches=batches))
 
     def _trtexec(self, purpose: str, *flags: str) -> _Step:
         """It writes no profile and no engine, so those of the user's last run stay."""
@@ -105,15 +108,20 @@ class _Writer:
         return _Step("To see the gain, once you have exported changed.onnx", command)
 
 
-def _options(result: Result, question: Question) -> list[str]:
+def _target_options(result: Result, question: Question) -> list[str]:
     """A hardware file goes without its folder, as reports are passed around."""
     hw = Path(question.hw).name if isinstance(question.hw, str | os.PathLike) else result.hardware.name
+    release = question.tensorrt.name
+    return ["--hw", hw] if release == DEFAULT_RELEASE.name else ["--hw", hw, "--tensorrt", release]
+
+
+def _model_options(result: Result, question: Question, batches: str = "") -> list[str]:
     sizes = question.sizes
     recorded = any(run.measured for run in result.runs)  # then the recording gave the shapes
     shapes: Mapping[str, Sequence[int]] = {**result.model.inputs, **sizes.shapes} if recorded else sizes.shapes
-    words = ["--hw", hw]
-    if question.tensorrt.name != DEFAULT_RELEASE.name:
-        words += ["--tensorrt", question.tensorrt.name]
+    words = ["--batch", batches] if batches else []
+    if not batches and result.model.batch and not result.model.inputs.keys() <= shapes.keys():
+        words = ["--batch", str(result.model.batch)]
     words += [f"--shape={name}:{dims(shape)}" for name, shape in shapes.items()]
     words += [f"--dim={name}={size}" for name, size in sizes.dims.items()]
     words += [f"--value={name}:{','.join(map(str, values))}" for name, values in sizes.values.items()]

@@ -7,6 +7,7 @@ from functools import cached_property
 from roofline.cost.anchor import anchored
 from roofline.cost.roofs import predicted_run
 from roofline.ir import Node
+from roofline.paths import path_of
 from roofline.result.analysis import LayerResult, Run
 from roofline.target.target import Target
 from roofline.terms import DType, Precision
@@ -59,12 +60,24 @@ class Context:
     def best_known(self, precision: str) -> Run:
         return next((run for run in self.engines if run.precision == precision), None) or self.predicted(precision)
 
+    def path(self, node: str) -> str:
+        """With its module, where its name leaves that out."""
+        return path_of(node, self.variants.flow.workload.modules.get(node, ""))
+
     def has_int8_pairs(self) -> bool:
         return self.variants.own_quantized == DType.INT8
 
 
-def described_time(timed: Run | LayerResult) -> str:
-    return f"a measured {duration(timed.ms)}" if timed.measured else f"a forecast {rough_duration(timed.ms)}"
+def described_time(run: Run) -> str:
+    return f"a measured {duration(run.ms)}" if run.measured else f"a forecast {rough_duration(run.ms)}"
+
+
+def described_total(layers: Sequence[LayerResult]) -> str:
+    ms = sum(layer.ms for layer in layers)
+    if all(layer.measured for layer in layers):
+        return f"a measured {duration(ms)}"
+    estimated = any(layer.estimated_ms is not None for layer in layers)
+    return f"{'an estimated' if estimated else 'a forecast'} {rough_duration(ms)}"
 
 
 def headline_time(run: Run) -> str:

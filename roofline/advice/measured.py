@@ -21,8 +21,8 @@ def engine_findings(run: Run) -> Iterator[Finding]:
             topic="reformat",
             action=f"Remove {counted(len(overheads), 'reformat')}",
             reason=f"Reformats compute nothing, and take {time / run.layers_ms:.0%} of the time. The largest, at "
-            f"{duration(overheads[0].ms)}: {overheads[0].reason}. Give the engine inputs in its own precision, and "
-            "keep neighbouring layers in one.",
+            f"a measured {duration(overheads[0].ms)}: {overheads[0].reason}. Give the engine inputs in its own "
+            "precision, and keep neighbouring layers in one.",
             saving_ms=time,
             ceiling=True,
             layers=tuple(layer.name for layer in overheads),
@@ -46,23 +46,26 @@ def _fault(layer: LayerResult, run: Run) -> str:
 
 def _finding(topic: str, group: list[LayerResult], run: Run) -> Finding:
     layer, names = group[0], tuple(member.name for member in group)
-    took = f"{duration(layer.ms)}, {layer.roof_share or 0:.0%} of its roof"
+    measured_ms, forecast_ms = sum(member.ms for member in group), sum(member.forecast_ms or 0 for member in group)
+    in_all = " in all" if len(group) > 1 else ""
+    took = f"a measured {duration(measured_ms)}{in_all}, at {layer.roof_share or 0:.0%} of its roof"
+    name = label([member.lead for member in group])
     action, reason = {
         "tensor-cores": (
-            f"Get {label(names)} onto tensor cores",
+            f"Get {name} onto tensor cores",
             f"Its tactic runs on CUDA cores and took {took}. Tensor cores need FP16 with channels in multiples of 8, "
             "or INT8 with multiples of 32.",
         ),
         "fallback": (
-            f"Check why {label(names)} ran in {layer.precision.upper()}",
+            f"Check why {name} ran in {layer.precision.upper()}",
             f"The engine is {run.precision.upper()}, but this layer's {scaled(layer.flops, 'FLOP')} are not, and took "
             f"{took}. It has no Q/DQ, or TensorRT had no faster kernel.",
         ),
         "efficiency": (
-            f"Look into {label(names)}",
-            f"It took {took}, where such a layer usually takes {rough_duration(layer.forecast_ms or 0)}. Rebuild with "
-            "a higher optimization level or more workspace.",
+            f"Look into {name}",
+            f"It took {took}, against a forecast {rough_duration(forecast_ms)}. Rebuild with a higher "
+            "optimization level or more workspace.",
         ),
     }[topic]
-    excess = sum(member.ms - (member.forecast_ms or 0) for member in group)
-    return Finding(topic=topic, action=action, reason=reason, saving_ms=max(excess, 0), ceiling=True, layers=names)
+    excess = max(measured_ms - forecast_ms, 0)
+    return Finding(topic=topic, action=action, reason=reason, saving_ms=excess, ceiling=True, layers=names)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from roofline.advice.commands import Question, with_commands
 from roofline.analysis.collector import collector_paused, release_freed_memory
 from roofline.analysis.predict import predict
 from roofline.errors import RooflineError
@@ -88,8 +89,10 @@ def analyze(
         variants = Variants(count(graph), pin or recordings[0].pin)
         result = review.review(variants, recordings, target, device, precisions)
     else:
-        result = predict(Variants(count(graph), pin), target, precisions, fusion=fusion)
-    return _with_command(result, command, hardware)
+        variants = Variants(count(graph), pin)
+        result = predict(variants, target, precisions, fusion=fusion)
+    question = Question(named, hw, sizes, target.tensorrt, pin or {}, quantized=variants.own_quantized is not None)
+    return with_commands(_with_command(result, command, hardware), question)
 
 
 def _without_absolute_folder(model: ModelSource) -> ModelSource:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from roofline.errors import RooflineError
+from roofline.graph.modules import spellings
 from roofline.held import Held
 from roofline.layers.flow import Flow
 from roofline.layers.kernel import Kernel
@@ -50,8 +51,14 @@ def match_pins(flow: Flow, patterns: Mapping[str, str]) -> Pins:
     for pattern, precision in patterns.items():
         if precision not in _PINNABLE:
             raise RooflineError(f"--pin {pattern}={precision}: a layer can be pinned to int8, fp8, fp16 or fp32.")
-        names = [n.name for n in flow.work if pattern in (n.name, n.op) or fnmatch.fnmatchcase(n.name, pattern)]
+        names = [n.name for n in flow.work if pattern == n.op or _names(pattern, n.name, flow.workload.modules)]
         if not names:
             raise RooflineError(f"--pin {pattern}: no node has that name or operator. Use * to match part of a name.")
         chosen |= dict.fromkeys(names, precision)
     return Pins(*(frozenset(name for name in chosen if chosen[name] == dtype) for dtype in _PINNABLE))
+
+
+def _names(pattern: str, name: str, modules: Mapping[str, str]) -> bool:
+    """A node whose name leaves out its module also goes by its path."""
+    names = [name, *spellings(name, modules[name])] if name in modules else [name]
+    return any(pattern == each or fnmatch.fnmatchcase(each, pattern) for each in names)

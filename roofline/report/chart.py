@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from roofline.report.causes import cause_of
-from roofline.result.analysis import HardwareSummary, LayerResult, Result, Run
-from roofline.terms import DType, Source, Term
+from roofline.result.analysis import HardwareSummary, LayerResult, Run
+from roofline.terms import BITS, DType, Source, Term
 from roofline.units import figure
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
@@ -43,13 +43,14 @@ class Slope:
 
 @dataclass(frozen=True)
 class Point:
-    layer: int  # its place in `Run.layers`
+    layer: int  # its place in `Run.kernels()`
     cause: str
     intensities: dict[Level, float]  # FLOPs for each byte, at each level where it moves any
     level: Level  # the memory whose roof is the lower one over it
     tflops: float  # at its measured time, or else its forecast
     forecast_tflops: float
     size: float  # its diameter, from 0 to 1
+    narrow: bool  # it runs in 8 bits or fewer
 
     @property
     def intensity(self) -> float:
@@ -92,6 +93,7 @@ class LineChart:
     x_label: str
     y_label: str
     curves: tuple[Curve, ...]
+    caption: str = ""  # how to read it
 
 
 def roofs(hardware: HardwareSummary, precisions: list[str]) -> list[Roof]:
@@ -128,11 +130,10 @@ def tflops(layer: LayerResult, ms: float | None) -> float:
     return layer.flops / ms / 1e9 if ms else 0.0
 
 
-def roofline_charts(result: Result) -> list[RooflineChart]:
+def roofline_charts(hardware: HardwareSummary, runs: Sequence[Run]) -> list[RooflineChart]:
     """One for each run, all on the same axes."""
-    hardware = result.hardware
-    slopes = [_slopes(run, hardware) for run in result.runs]
-    points = [_points(run, own) for run, own in zip(result.runs, slopes)]
+    slopes = [_slopes(run, hardware) for run in runs]
+    points = [_points(run, own) for run, own in zip(runs, slopes)]
     every = [point for own in points for point in own]
     xs = [x for point in every for x in (point.intensity, point.intensities[Level.TENSORS])]
     x_range = min([1.0, *xs]) / 2, max([*map(hardware.ridge, hardware.matrix_tflops), *xs]) * 6
@@ -144,11 +145,11 @@ def roofline_charts(result: Result) -> list[RooflineChart]:
             roofs=tuple(roofs(hardware, _precisions(run, hardware))),
             slopes=own_slopes,
             points=own_points,
-            no_flops_share=sum(x.ms for x in run.layers if x.bound and not x.flops) / (run.layers_ms or 1),
+            no_flops_share=sum(x.ms for x in run.kernels() if x.bound and not x.flops) / (run.layers_ms or 1),
             x_range=x_range,
             y_range=y_range,
         )
-        for run, own_slopes, own_points in zip(result.runs, slopes, points)
+        for run, own_slopes, own_points in zip(runs, slopes, points)
     ]
 
 
@@ -167,9 +168,9 @@ def _slopes(run: Run, hardware: HardwareSummary) -> tuple[Slope, ...]:
 
 
 def _points(run: Run, slopes: Sequence[Slope]) -> tuple[Point, ...]:
-    longest = max((layer.ms for layer in run.layers), default=0)
+    longest = max((layer.ms for layer in run.kernels()), default=0)
     points = []
-    for index, layer in enumerate(run.layers):
+    for index, layer in enumerate(run.kernels()):
         if not (layer.bound and layer.flops and layer.bytes and layer.ms):
             continue
         moved = {Level.DRAM: layer.dram_bytes, Level.L2: layer.l2_bytes, Level.TENSORS: layer.bytes}
@@ -177,5 +178,6 @@ def _points(run: Run, slopes: Sequence[Slope]) -> tuple[Point, ...]:
         heights = {s.level: intensities[s.level] * s.bandwidth_gbs for s in slopes if s.level in intensities}
         level = min(heights, key=heights.__getitem__, default=Level.TENSORS)
         speeds = tflops(layer, layer.ms), tflops(layer, layer.forecast_ms)
-        points.append(Point(index, cause_of(layer), intensities, level, *speeds, (layer.ms / longest) ** 0.5))
+        size, narrow = (layer.ms / longest) ** 0.5, BITS[layer.precision] <= 8
+        points.append(Point(index, cause_of(layer), intensities, level, *speeds, size, narrow))
     return tuple(points)

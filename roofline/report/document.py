@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
@@ -24,6 +25,23 @@ _STYLES = {Mark.CHOSEN: "bold", Mark.WORSE: "red", Mark.BETTER: "green", None: "
 _POINTER = " <"  # after a chosen row
 
 
+class Span(NamedTuple):
+    """A row's bar. Its places run from 0 to 1 across the column."""
+
+    start: float
+    end: float
+    point: float | None = None
+
+
+@dataclass(frozen=True)
+class Bars:
+    """A last column that draws what the others say in numbers. Only a page shows it."""
+
+    title: str
+    spans: Sequence[Span | None]  # by row
+    line: float  # the place of what the rows are held against
+
+
 @dataclass(frozen=True)
 class Table:
     title: str
@@ -31,7 +49,14 @@ class Table:
     rows: Sequence[Sequence[str]]
     ranked: bool = False  # the first rows matter most, so a short report may drop the rest
     marks: Mapping[int, Mark] = field(default_factory=dict)  # by row
-    legend: str = ""  # what the columns and the marks mean
+    chosen_as: str = "best"  # what a chosen row is called
+    meanings: Mapping[str, str] = field(default_factory=dict)  # by column
+    legend: str = ""  # what else there is to know
+    bars: Bars | None = None
+
+    @property
+    def explanation(self) -> str:
+        return " ".join([*(f"{column}: {meaning}." for column, meaning in self.meanings.items()), self.legend]).strip()
 
     def head(self, top: int) -> "tuple[Sequence[Sequence[str]], str]":
         hidden = len(self.rows) - top if self.ranked else 0
@@ -81,7 +106,7 @@ def _table_lines(table: Table, width: int, top: int) -> list[Text]:
     for index, row in enumerate(grid[1:]):
         mark = table.marks.get(index)
         lines.append(Text(aligned(row) + (_POINTER if mark == Mark.CHOSEN else ""), _STYLES[mark]))
-    return [*lines, *wrapped(more, width, "dim"), *wrapped(table.legend, width, "dim")]
+    return [*lines, *wrapped(more, width, "dim"), *wrapped(table.explanation, width, "dim")]
 
 
 def to_markdown(document: Document, top: int = 15) -> str:
@@ -95,7 +120,7 @@ def to_markdown(document: Document, top: int = 15) -> str:
             *([_escaped(cell) for cell in row] for row in rows),
         ]
         blocks += [f"**{_escaped(table.title)}**", "\n".join(f"| {' | '.join(row)} |" for row in grid), more]
-        blocks.append(_escaped(table.legend))
+        blocks.append(_escaped(table.explanation))
     return "\n\n".join(filter(None, [*blocks, *map(_escaped, document.notes)])) + "\n"
 
 

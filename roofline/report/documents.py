@@ -1,7 +1,7 @@
 """Every result but an analysis is shown as a `Document`."""
 
 from roofline.errors import RooflineError
-from roofline.report import hardware, llm, quantized, studies
+from roofline.report import diff, hardware, llm, quantized, sizing, sweep
 from roofline.report.document import Document
 from roofline.result.analysis import HardwareSummary, Result
 from roofline.result.llm import Llm
@@ -18,11 +18,11 @@ def document_of(result: Reportable) -> Document:
         case HardwareSummary():
             return hardware.device_sheet(result)
         case Sweep():
-            return studies.sweep_document(result)
+            return sweep.sweep_document(result)
         case Sizing():
-            return studies.sizing_document(result)
+            return sizing.sizing_document(result)
         case Diff():
-            return studies.diff_document(result)
+            return diff.diff_document(result)
         case Llm():
             return llm.llm_document(result)
         case Quantized():

@@ -7,6 +7,21 @@ from roofline.result.analysis import HardwareSummary
 from roofline.units import figure
 
 _UNITS = {"fp32": "FP32, CUDA cores", "fp16_cuda": "FP16, CUDA cores"}
+_SOURCES = {
+    "peak_tflops": "peak rates",
+    "bandwidth_gbs": "bandwidth",
+    "chip": "SMs, L2 and memory",
+    "attainable": "sustained rates",
+    "advertised_tops": "advertised TOPS",
+    "driver_names": "the driver's names",
+    "rated_watts": "rated power",
+    "modes": "power modes",
+}
+
+
+def source_label(key: str) -> str:
+    """What a key under a hardware file's [sources] is the source of."""
+    return _SOURCES.get(key, key.replace("_", " "))
 
 
 def device_list(devices: Mapping[str, tuple[HardwareSummary, Sequence[str]]]) -> Document:
@@ -56,5 +71,8 @@ def device_sheet(device: HardwareSummary) -> Document:
     return Document(
         device.name,
         tables=[Table("Dense peaks in TFLOP/s or TOP/s", ["", ">Data sheet", ">Ridge, FLOP/B", ">Attainable"], rows)],
-        notes=[device.validation, *(f"Source of {key}: {source}" for key, source in device.sources.items())],
+        notes=[
+            device.validation,
+            *(f"Source of {source_label(key)}: {source}" for key, source in device.sources.items()),
+        ],
     )

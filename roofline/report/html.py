@@ -1,47 +1,60 @@
 """Reports as one HTML file each, which works offline and makes no request."""
 
+import base64
 import functools
+import gzip
 import html
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from importlib import resources
 from typing import Any
 
 import jinja2
 import msgspec
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
-from roofline.report.causes import CAUSES, shares_by_cause, time_by_cause
-from roofline.report.chart import PALETTE, roofline_charts
+from roofline import units
+from roofline.report.causes import CAUSES, GAP_CAUSES, shares_by_cause
+from roofline.report.chart import PALETTE
 from roofline.report.document import Document
-from roofline.result.analysis import LayerResult, Result, Run
-from roofline.terms import Kind, Precision, Source
-from roofline.units import counted, dims, duration, figure, scaled
+from roofline.report.explorer import label_of, runs_of, shown_runs
+from roofline.report.hardware import source_label
+from roofline.result.analysis import Result, Run
+from roofline.terms import Kind, Precision
 
-_ROWS = 8  # of a breakdown
+_PLAIN_BYTES = 1_000_000  # more data than this is compressed, and is then drawn a moment after the page loads
+_LEADING = 3  # the findings that are in plain view
 
 
 @dataclass(frozen=True)
-class _Share:
-    label: str
-    layers: int
-    times: dict[str, float]  # by cause
-    ms: float
-    share: float  # of the run's time
+class _Card:
+    run: Run
+    title: str
+    recommended: bool
+    speedup: str  # over FP16
+    shares: dict[str, float]  # by cause
 
 
 def render(result: Result) -> str:
-    charts = roofline_charts(result)
+    runs = runs_of(result)
+    leading = result.advice.leading()[:_LEADING]
+    causes = {cause for run in runs for cause in shares_by_cause(run.kernels())}
     return _page(
         "result.html",
         result=result,
-        cards=[(run, _card_title(run), _speedup(result, run), shares_by_cause(run.kernels())) for run in result.runs],
-        causes=CAUSES,
-        breakdowns=[(_shares(run, lambda layer: layer.family), _shares(run, module_path)) for run in result.runs],
+        cards=[_card(result, run) for run in runs],
+        opaque=any(run.profiled_ms and not run.traced_ms and run.regions() for run in runs),
+        leading=leading,
+        others=[finding for finding in result.advice.findings if finding not in leading],
+        causes={name: cause for name, cause in CAUSES.items() if name in causes},
         notes=list(dict.fromkeys([*result.model.notes, *(note for run in result.runs for note in run.notes)])),
-        data={"result": result, "charts": charts, "causes": CAUSES, "first": _first_shown(result)},
+        data={
+            "runs": shown_runs(result),
+            "first": _first_shown(result),
+            "bandwidth_gbs": result.hardware.bandwidth_gbs,
+            "actions": [finding.action for finding in result.advice.findings],
+            "causes": CAUSES,
+            "gap_causes": GAP_CAUSES,
+        },
     )
 
 
@@ -57,70 +70,55 @@ def render_inline(result: Result) -> str:
 
 
 def _page(template: str, *, data: dict[str, Any], **values: Any) -> str:
+    encoded = msgspec.json.encode(data)
+    if len(encoded) > _PLAIN_BYTES:
+        encoded = msgspec.json.encode({"gzip": base64.b64encode(gzip.compress(encoded, 6, mtime=0)).decode()})
     # Inside a script element, only "<" can end the data early.
-    encoded = Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c"))
-    plotly = (
-        resources.files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8") if data["charts"] else ""
-    )
-    return _environment().get_template(template).render(data=encoded, plotly=Markup(plotly), **values)
+    return _environment().get_template(template).render(data=Markup(encoded.decode().replace("<", "\\u003c")), **values)
 
 
 @functools.cache
 def _environment() -> jinja2.Environment:
     loader = jinja2.PackageLoader("roofline.report")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {function.__name__: function for function in (counted, dims, duration, figure, scaled)}
-    environment.filters["percent"] = "{:.0%}".format
+    numbers = (units.counted, units.dims, units.duration, units.duration_as, units.figure, units.scaled)
+    filters = (*numbers, units.rough_duration, units.rough_range, source_label)
+    environment.filters |= {function.__name__: function for function in filters}
+    environment.filters |= {"percent": "{:.0%}".format, "prose": _prose, "breakable": _breakable}
     return environment
 
 
+def _prose(text: str) -> Markup:
+    """Escaped, with a command in backticks set as code."""
+    return Markup(re.sub(r"`([a-z][^`]*)`", r"<code>\1</code>", str(escape(text))))
+
+
+def _breakable(text: str) -> Markup:
+    """Escaped. A long name may break after each of its slashes."""
+    return Markup("/<wbr>").join(text.split("/")) if len(text) > 30 else escape(text)
+
+
 def _first_shown(result: Result) -> int:
-    ranks = [(run.source != Source.MEASURED, run.precision != Precision.FP16) for run in result.runs]
+    ranks = [(not run.measured, run.precision != Precision.FP16) for run in result.runs]
     return ranks.index(min(ranks))
 
 
-def _card_title(run: Run) -> str:
-    if not run.precision_known:
-        return "Precision not known"
-    kernels: list[str] = [layer.precision for layer in run.kernels() if layer.kind == Kind.KERNEL]
-    if run.precision not in (Precision.INT8, Precision.FP8):
-        return "As it is" if run.precision == Precision.AS_IS else run.precision.upper()
-    return f"{run.precision.upper()} on {kernels.count(run.precision):,} of {len(kernels):,} layers"
+def _card(result: Result, run: Run) -> _Card:
+    title = label_of(run, result) if run.precision_known else "Precision not known"
+    if run.precision in (Precision.INT8, Precision.FP8):
+        kernels: list[str] = [layer.precision for layer in run.kernels() if layer.kind == Kind.KERNEL]
+        title += f", on {kernels.count(run.precision):,} of {len(kernels):,} layers"
+    plan = result.advice.plan
+    recommended = run is plan if plan else run.precision == result.advice.precision and bool(run.layers)
+    return _Card(run, title, recommended, _speedup(result, run), shares_by_cause(run.kernels()))
 
 
-def _speedup(result: Result, run: Run) -> float | None:
-    """Over FP16."""
-    base = next((other for other in result.runs if other.precision == Precision.FP16), None)
+def _speedup(result: Result, run: Run) -> str:
+    base = next((other for other in runs_of(result) if other.precision == Precision.FP16), None)
     if base is None or base is run or not run.ms or not run.precision_known:
-        return None
-    if not result.model.complete and not run.source == base.source == Source.MEASURED:
-        return None
-    return base.ms / run.ms
-
-
-def module_path(layer: LayerResult) -> str:
-    """The module that a node's name places it in, with the numbers of repeated blocks folded to *."""
-    if layer.kind == Kind.OVERHEAD:
-        return "reformats and copies"
-    parts = layer.lead.strip("/").split("/")[:-1]
-    folded = [re.sub(r"(?<=[._])\d+(?=\.|$)", "*", part) for part in parts]
-    # PyTorch repeats a container's name in its child's: layer1/layer1.0.
-    path = [part for part, child in zip(folded, [*folded[1:], ""]) if not child.startswith(f"{part}.")]
-    return "/".join(path) or "top level"
-
-
-def _shares(run: Run, key: Callable[[LayerResult], str]) -> list[_Share]:
-    groups: dict[str, list[LayerResult]] = defaultdict(list)
-    for layer in run.kernels():
-        groups[key(layer)].append(layer)
-    ranked = sorted(groups.items(), key=lambda item: -_ms(item[1]))
-    if len(ranked) > _ROWS + 1:
-        ranked[_ROWS:] = [
-            (f"{len(ranked) - _ROWS:,} others", [layer for _, group in ranked[_ROWS:] for layer in group])
-        ]
-    total = _ms(run.kernels()) or 1
-    return [_Share(label, len(group), time_by_cause(group), _ms(group), _ms(group) / total) for label, group in ranked]
-
-
-def _ms(layers: Iterable[LayerResult]) -> float:
-    return sum(layer.ms for layer in layers)
+        return ""
+    measured = run.measured and base.measured
+    if not result.model.complete and not measured:
+        return ""
+    forecast = "'s forecast" if run.measured and not measured else ""
+    return f"{units.speedup(base.ms / run.ms, measured=measured)} as fast as FP16{forecast}"

@@ -6,6 +6,8 @@ from roofline.result.llm import Llm, LlmPoint, Phase
 from roofline.terms import BITS
 from roofline.units import duration, figure, rough, rough_duration, scaled, speedup, spelled_count
 
+_BEST = "most that fits"
+
 
 def llm_document(result: Llm) -> Document:
     fitting = [point for point in result.points if point.fits is not False]
@@ -19,8 +21,8 @@ def llm_document(result: Llm) -> Document:
             f"Prompts of {result.prompt:,} tokens, and answers of {result.generate:,}.",
         ],
         verdict=result.verdict,
-        tables=[_speeds(result, best), _memory(result), _gains(result), _phases(result, first), _layers(first)],
-        charts=[_roofline(result, first), _throughput(result, best), _by_context(result, first)],
+        tables=[_speeds(result, best), _memory(result, best), _gains(result), _phases(result, first), _layers(first)],
+        charts=[_throughput(result, best), _roofline(result, first), _by_context(result, first)],
         notes=result.notes,
     )
 
@@ -38,6 +40,11 @@ def _count(count: int | None) -> str:
     return "-" if count is None else f"{count:,}"
 
 
+def _marks(result: Llm, best: LlmPoint | None) -> dict[int, Mark]:
+    marks = {index: Mark.WORSE for index, point in enumerate(result.points) if point.fits is False}
+    return marks | {index: Mark.CHOSEN for index, point in enumerate(result.points) if point is best}
+
+
 def _speeds(result: Llm, best: LlmPoint | None) -> Table:
     rows = [
         [
@@ -51,18 +58,24 @@ def _speeds(result: Llm, best: LlmPoint | None) -> Table:
         ]
         for point in result.points
     ]
-    marked = "The marked row gives the most tokens a second and fits. " if best else ""
     return Table(
-        "Speed",
+        "Forecast speed",
         ["Precision", ">Batch", ">First token", ">A token", ">The last", ">Tokens/s", "Fits"],
         rows,
-        marks={index: Mark.CHOSEN for index, point in enumerate(result.points) if point is best},
-        legend=marked + "The first token waits for the whole batch's prompts. A token is the mean of the further ones; "
-        "the last has the longest context. Tokens/s is over all sequences, while decoding.",
+        marks=_marks(result, best),
+        chosen_as=_BEST,
+        meanings={
+            "First token": "the wait for the whole batch's prompts, or prefill",
+            "A token": "each further one on average, or decode",
+            "The last": "with the longest context",
+            "Tokens/s": "of all sequences together",
+            "Fits": "in the device's memory",
+        },
+        legend="The marked row gives the most tokens a second and fits." if best else "",
     )
 
 
-def _memory(result: Llm) -> Table:
+def _memory(result: Llm, best: LlmPoint | None) -> Table:
     rows = [
         [
             _types(point.precision, point.kv_precision),
@@ -78,8 +91,14 @@ def _memory(result: Llm) -> Table:
         f"Memory, of {memory_gb:g} GB" if memory_gb else "Memory",
         ["Precision", ">Batch", ">Weights", ">Cache", ">In all", ">Max batch", ">Max context"],
         rows,
-        legend=f"In all adds the activations. Max batch fits at {result.prompt + result.generate:,} tokens each. Max "
-        + (f"context fits at the row's batch, up to the model's {limit:,}." if limit else "context fits at its batch."),
+        marks=_marks(result, best),
+        chosen_as=_BEST,
+        meanings={
+            "Cache": "the keys and values of every token so far",
+            "In all": "with the activations",
+            "Max batch": f"that fits, at {result.prompt + result.generate:,} tokens each",
+            "Max context": "that fits at the row's batch" + (f", up to the model's {limit:,}" if limit else ""),
+        },
     )
 
 
@@ -100,7 +119,7 @@ def _gains(result: Llm) -> Table:
         "What narrower types gain",
         ["Precision", ">Batch", ">First token", ">A token", ">Memory", "Fits", ">Max batch"],
         rows,
-        legend="Each is a speed-up over 16-bit weights and cache at the same batch.",
+        legend="Each is a forecast speed-up over 16-bit weights and cache at the same batch.",
     )
 
 
@@ -123,8 +142,11 @@ def _phases(result: Llm, shown: LlmPoint) -> Table:
         f"Prefill and decode on the roofline, in {shown.precision.upper()}",
         ["Phase", ">Batch", ">FLOP/byte", "Bound", ">TFLOP/s", ">GB/s", ">Roofline"],
         rows,
-        legend=f"The ridge is at {figure(result.hardware.ridge(_roof(shown)))} FLOP/byte. The rates are at the "
-        "forecast. The roofline is the time at the data sheet's peaks, which no kernel reaches.",
+        meanings={
+            "Bound": f"compute above the ridge of {figure(result.hardware.ridge(_roof(shown)))} FLOP/byte",
+            "TFLOP/s and GB/s": "at the forecast",
+            "Roofline": "the time at the data sheet's peaks, which no kernel reaches",
+        },
     )
 
 
@@ -140,6 +162,7 @@ def _layers(point: LlmPoint) -> Table:
         ["Layer", ">Count", ">Of decode", "Bound", ">Of prefill", "Bound"],
         rows,
         ranked=True,
+        meanings={"Count": "the blocks that have it", "Of decode, of prefill": "its share of that phase's forecast"},
     )
 
 
@@ -160,8 +183,10 @@ def _roofline(result: Llm, shown: LlmPoint) -> LineChart:
         Curve(name, tuple(step.flops / step.bytes for step in steps), tuple(map(_tflops, steps)), colour, hover=labels)
         for colour, (name, steps) in enumerate(phases.items())
     ]
-    title = f"Prefill and decode at batch {', '.join(str(point.batch) for point in points)}, {shown.precision.upper()}"
-    return LineChart(title, "FLOP/byte", "TFLOP/s", (roof_guide(result.hardware, _roof(shown), curves), *curves))
+    guide = roof_guide(result.hardware, _roof(shown), curves)
+    batches = ", ".join(str(point.batch) for point in points)
+    caption = f"Forecasts at batch {batches}, from the left. Under the slope, bandwidth bounds a phase."
+    return LineChart(f"The roofline, in {shown.precision.upper()}", "FLOP/byte", "TFLOP/s", (guide, *curves), caption)
 
 
 def _throughput(result: Llm, best: LlmPoint | None) -> LineChart:
@@ -173,7 +198,8 @@ def _throughput(result: Llm, best: LlmPoint | None) -> LineChart:
         curves.append(Curve(precision.upper(), batches, speeds, colour, hover=hover))
     if best:
         curves.append(Curve("The most that fits", (best.batch,), (best.tokens_per_s,), shown=Shown.CHOSEN))
-    return LineChart("Throughput while decoding", "batch", "tokens a second", tuple(curves))
+    caption = "By the forecast, over all sequences. A batch shares one reading of the weights."
+    return LineChart("Throughput while decoding", "batch", "tokens a second", tuple(curves), caption)
 
 
 def _by_context(result: Llm, shown: LlmPoint) -> LineChart:
@@ -182,4 +208,5 @@ def _by_context(result: Llm, shown: LlmPoint) -> LineChart:
         contexts, times = zip(*point.token_ms_by_context)
         hover = tuple(f"{context:,} tokens" for context in contexts)
         curves.append(Curve(f"Batch {point.batch:,}", contexts, times, colour, hover=hover))
-    return LineChart(f"A token as the context grows, {shown.precision.upper()}", "tokens", "ms", tuple(curves))
+    title = f"A token as the context grows, {shown.precision.upper()}"
+    return LineChart(title, "tokens", "ms", tuple(curves), "By the forecast. Each token reads the whole cache.")

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from roofline.grouping import grouped
 from roofline.report.causes import CAUSES, shares_by_cause
 from roofline.report.chart import PALETTE, Curve, Level, LineChart, RooflineChart, Shown, roofline_charts
 from roofline.report.text import printable, shortened
@@ -18,7 +19,6 @@ from roofline.result.analysis import Result, Run
 from roofline.units import duration_as, figure
 
 _INK = "#333333"
-_MARKERS = {Level.DRAM: "o", Level.L2: "s", Level.TENSORS: "o"}
 _STYLES = ("-", "--", ":", "-.")
 
 
@@ -27,7 +27,7 @@ def render_roofline(result: Result, file_format: str) -> bytes:
     batch = f", batch {result.model.batch}" if result.model.batch else ""
     partial = "" if result.model.complete else " (partial count)"
     canvas.suptitle(printable(f"{result.model.name} on {result.hardware.name}{batch}{partial}"), parse_math=False)
-    for axes, run, chart in zip(panels, result.runs, roofline_charts(result)):
+    for axes, run, chart in zip(panels, result.runs, roofline_charts(result.hardware, result.runs)):
         _draw_roofline(axes, run, chart)
     panels[0].set_ylabel("Speed (TFLOP/s)")
     return _encoded(canvas, file_format)
@@ -87,17 +87,18 @@ def _canvas(count: int, *, share: bool) -> tuple[Figure, list[Axes]]:
 
 def _draw_roofline(axes: Axes, run: Run, chart: RooflineChart) -> None:
     _draw_roofs(axes, chart)
-    for level, marker in _MARKERS.items():
-        points = [point for point in chart.points if point.level == level]
+    for points in grouped(chart.points, lambda point: (point.narrow, point.level == Level.L2)):
+        colours = [CAUSES[point.cause].colour for point in points]
+        hollow = points[0].level == Level.L2
         axes.scatter(
             [point.intensity for point in points],
             [point.tflops for point in points],
             [(4 + 14 * point.size) ** 2 for point in points],
-            [CAUSES[point.cause].colour for point in points],
-            marker=marker,
+            marker="D" if points[0].narrow else "o",
             alpha=0.7,
-            edgecolors="white",
-            linewidths=0.5,
+            facecolors="none" if hollow else colours,
+            edgecolors=colours if hollow else "white",
+            linewidths=1.8 if hollow else 0.5,
         )
     keys = [
         Patch(color=CAUSES[cause].colour, label=f"{CAUSES[cause].label} {share:.0%}")
@@ -111,7 +112,9 @@ def _draw_roofline(axes: Axes, run: Run, chart: RooflineChart) -> None:
     hidden = ""
     if chart.no_flops_share > 0.005:
         hidden = f"\nnot shown: layers with no FLOPs, {chart.no_flops_share:.0%} of the time"
-    moved = "byte of DRAM (●) or of L2 (■), whichever is busier" if len(chart.slopes) > 1 else "byte"
+    if any(point.narrow for point in chart.points):
+        hidden = f"\n◆ runs in 8 bits, ● in floats{hidden}"
+    moved = "byte of DRAM (filled) or L2 (hollow), whichever is busier" if len(chart.slopes) > 1 else "byte"
     axes.set(xlim=chart.x_range, ylim=chart.y_range, xlabel=f"FLOPs per {moved}{hidden}")
     time = duration_as(run.ms, measured=run.measured)
     axes.set_title(printable(f"{chart.title} {time}"), fontsize=10, parse_math=False)

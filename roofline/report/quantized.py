@@ -1,7 +1,10 @@
 """The result of `quantize`, as a document."""
 
-from roofline.report.document import Document, Mark, Table
+from collections.abc import Sequence
+
+from roofline.report.document import Bars, Document, Mark, Span, Table
 from roofline.result.quantized import Quantized
+from roofline.terms import DType
 from roofline.units import counted, figure, rough_duration
 
 
@@ -12,10 +15,10 @@ def quantized_document(result: Quantized) -> Document:
         for guard in result.guards
     ]
     return Document(
-        title=result.output,
+        title=_title(result),
         facts=_facts(result),
         verdict=[*result.verdict, *guards],
-        tables=[*_accuracy_tables(result), *_plan_tables(result), _softmax_table(result)],
+        tables=[_tradeoffs(result), *_accuracy_tables(result), *_layer_tables(result), _softmax_table(result)],
         notes=result.notes,
         command=result.trtexec,
     )
@@ -27,28 +30,59 @@ def _staying(nodes: tuple[str, ...]) -> str:
     return f"{counted(len(nodes), 'node')} stay in FP32, such as {nodes[0]}"
 
 
+def _title(result: Quantized) -> str:
+    source = f"{result.model} to " if result.model else ""
+    return source + result.output + (f", for {result.hardware}" if result.hardware else "")
+
+
 def _facts(result: Quantized) -> list[str]:
-    facts = []
-    if result.model:
-        facts.append(f"From {result.model}" + (f", for {result.hardware}" if result.hardware else ""))
-    if counts := result.sample_counts:
-        picking = f", {counts.picking:,} to pick the plan" if counts.picking and result.int8_layers else ""
-        facts.append(f"Samples: {counts.calibrating:,} to calibrate{picking}, {counts.certifying:,} to certify")
-    return facts
+    counts = result.sample_counts
+    if counts is None:
+        return []
+    picking = f", {counts.picking:,} to pick the plan" if counts.picking and result.tradeoffs else ""
+    return [f"Samples: {counts.calibrating:,} to calibrate{picking}, {counts.certifying:,} to certify"]
 
 
-def _plan_tables(result: Quantized) -> list[Table]:
-    tried = [[str(plan.int8_layers), rough_duration(plan.forecast_ms), f"{plan.loss:.2%}"] for plan in result.tradeoffs]
-    written = {row: Mark.CHOSEN for row, plan in enumerate(result.tradeoffs) if plan.written}
-    legend = "The losses are on the samples that pick the plan." + (" The marked plan was written." if written else "")
-    moved = [[name, _alone(result, name), "accuracy"] for name in result.moved_back]
-    moved += [[name, "", "unlike ranges"] for name in result.unlike_ranges]
-    int8 = set(result.int8_layers)
-    sensitive = [[name, _alone(result, name)] for name in result.sensitivity if name in int8]
+def _planned_type(result: Quantized) -> str:
+    return (result.planned_type or DType.INT8).upper()
+
+
+def _against_tolerance(losses: Sequence[tuple[float, float, float | None]], tolerance: float) -> Bars:
+    """Each loss is a bar's two ends, and a point on it. One far past the tolerance runs off the end."""
+    reach = min(max([1.25 * tolerance, *(high for _, high, _ in losses)]), 5 * tolerance) or 1
+
+    def place(loss: float) -> float:
+        return min(max(loss / reach, 0), 1)
+
+    spans = [Span(place(low), place(high), None if point is None else place(point)) for low, high, point in losses]
+    return Bars("Against the tolerance", spans, place(tolerance))
+
+
+def _tradeoffs(result: Quantized) -> Table:
+    plans, layers = result.tradeoffs, f"{_planned_type(result)} layers"
+    written = {row: Mark.CHOSEN for row, plan in enumerate(plans) if plan.written}
+    return Table(
+        "Speed against accuracy",
+        [layers, ">Forecast", ">Loss"],
+        [[f"{plan.quantized_layers:,}", rough_duration(plan.forecast_ms), f"{plan.loss:.2%}"] for plan in plans],
+        marks=written,
+        chosen_as="written",
+        meanings={"Forecast": "the latency", "Loss": "on the samples that pick the plan, not those that certify it"},
+        legend="Each row is a plan that was tried." + (" The marked one was written." if written else ""),
+        bars=_against_tolerance([(0, plan.loss, None) for plan in plans], result.tolerance),
+    )
+
+
+def _layer_tables(result: Quantized) -> list[Table]:
+    name, quantized = _planned_type(result), set(result.quantized_layers)
+    moved = [[layer, _alone(result, layer), "accuracy"] for layer in result.moved_back]
+    moved += [[layer, "", "unlike ranges"] for layer in result.unlike_ranges]
+    sensitive = [[layer, _alone(result, layer)] for layer in result.sensitivity if layer in quantized]
+    alone = {"Loss alone": f"with only this layer in {name}"}
+    unlike = "Unlike ranges: very different values would share one scale." if result.unlike_ranges else ""
     return [
-        Table("Speed against accuracy", [">INT8 layers", ">Forecast", ">Loss"], tried, marks=written, legend=legend),
-        Table("Moved back to FP16", ["Layer", ">Loss alone", "For"], moved, ranked=True),
-        Table("Most sensitive INT8 layers", ["Layer", ">Loss alone"], sensitive, ranked=True),
+        Table("Moved back to FP16", ["Layer", ">Loss alone", "For"], moved, ranked=True, meanings=alone, legend=unlike),
+        Table(f"Most sensitive {name} layers", ["Layer", ">Loss alone"], sensitive, ranked=True, meanings=alone),
     ]
 
 
@@ -68,18 +102,21 @@ def _accuracy_tables(result: Quantized) -> list[Table]:
     found = result.accuracy
     if found is None:
         return []
-    losses = [
-        [measure.name, f"{measure.loss:.2%}", f"{measure.low:.2%} to {measure.high:.2%}"]
-        for measure in sorted(found.measures, key=lambda measure: (measure.name != found.measure, -measure.loss))
-    ]
+    measures = sorted(found.measures, key=lambda measure: (measure.name != found.measure, -measure.loss))
+    losses = Table(
+        f"Losses against FP32, at a tolerance of {result.tolerance:.2%}",
+        ["In", ">Loss", ">95% interval"],
+        [[each.name, f"{each.loss:.2%}", f"{each.low:.2%} to {each.high:.2%}"] for each in measures],
+        ranked=True,
+        legend="On the samples that certify the model. The tolerance applies to the first row.",
+        bars=_against_tolerance([(each.low, each.high, each.loss) for each in measures], result.tolerance),
+    )
     values = [["Cosine", f"{found.cosine:.5f}"], ["Largest error", f"{found.largest_error:.3g}"]]
     if found.top1_agreement is not None:
         values.append(["Top-1 agreement", f"{found.top1_agreement:.1%}"])
     for measure in found.measures:
         if measure.value is not None:
             name, form = ("Accuracy", ".1%") if found.accuracy is not None else (measure.name, ".4g")
-            values += [[name, f"{measure.value:{form}}"], ["FP32's", f"{measure.fp32_value:{form}}"]]
-    return [
-        Table(f"Losses, at a tolerance of {result.tolerance:.2%}", ["In", ">Loss", ">95% interval"], losses, True),
-        Table("Against FP32", ["", ">Value"], values),
-    ]
+            values += [[name, f"{measure.value:{form}}"], [f"{name} in FP32", f"{measure.fp32_value:{form}}"]]
+    meanings = {"Cosine": "1 where the outputs point the same way", "Largest error": "of any one value"}
+    return [losses, Table("Outputs against FP32's", ["Measure", ">Value"], values, meanings=meanings)]

@@ -2,18 +2,17 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from rich.text import Text
 
 from roofline.report.causes import CAUSES, UNKNOWN, shares_by_cause, time_by_cause
 from roofline.report.text import printable, shortened, wrapped
-from roofline.result.analysis import Finding, LayerResult, Result, Run, repeated_blocks
+from roofline.result.analysis import Finding, LayerResult, ModelSummary, Result, Run, repeated_blocks
 from roofline.terms import Family, Kind
 from roofline.units import counted, dims, duration, duration_as, figure, rough_duration, rough_range, scaled
 
 _LISTED = 0.02  # of the time: smaller limits are left out
-_REMEDIES = ("launch", "tiles", "batch", "dram", "sparsity", "operations", "passes")  # the topics that answer a limit
 
 
 def render(result: Result, width: int = 80, top: int = 3) -> Text:
@@ -31,11 +30,11 @@ def render(result: Result, width: int = 80, top: int = 3) -> Text:
         Text(),
     ]
     for run in result.runs:
-        lines += _run(run, width, top)
+        lines += _run(result.model, run, width, top)
     findings = result.advice.findings
     if findings:
         urgent = [finding for finding in findings if finding.topic in ("rejected", "qdq")]
-        shown = urgent[: 3 * top] or _with_a_remedy(findings, top)
+        shown = urgent[: 3 * top] or findings[:top]
         more = f" ({len(findings) - len(shown)} more with --top or --html)" if len(findings) > len(shown) else ""
         lines += [Text(), Text.assemble(("Advice", "bold"), (more, "dim"))]
         for finding in shown:
@@ -46,15 +45,7 @@ def render(result: Result, width: int = 80, top: int = 3) -> Text:
     return Text("\n").join(lines)
 
 
-def _with_a_remedy(findings: Sequence[Finding], top: int) -> Sequence[Finding]:
-    """The first few. Advice on single layers' precision must not crowd out all that answers the headline."""
-    remedy = next((finding for finding in findings if finding.topic in _REMEDIES), None)
-    if remedy is None or remedy in findings[:top] or top == 1 or findings[top - 1].topic != "precision":
-        return findings[:top]
-    return [*findings[: top - 1], remedy]
-
-
-def _run(run: Run, width: int, top: int) -> Iterator[Text]:
+def _run(model: ModelSummary, run: Run, width: int, top: int) -> Iterator[Text]:
     if run.measured_ms and not run.precision_known:
         yield Text.assemble(("Engine ", "bold"), f"measured {duration(run.measured_ms)}")
         if not run.profiled_ms:
@@ -69,7 +60,7 @@ def _run(run: Run, width: int, top: int) -> Iterator[Text]:
     if regions := [region for region in run.regions() if region.measured_ms]:
         yield from wrapped(_on_regions(regions, run.layers_ms), width, "dim", " " * 6)
     for group in repeated_blocks(run.kernels())[:top]:
-        yield _row(group, run.layers_ms or 1, width)
+        yield _row(model.path(group[0]), group, run.layers_ms or 1, width)
     for timing in run.range_timings:
         where = f"profile {timing.profile} at {timing.point} ({', '.join(map(dims, timing.shapes.values()))})"
         cost = f"{duration(timing.ranged_ms)}, {timing.ranged_ms / timing.dedicated_ms:.2f}x an engine built for it"
@@ -106,7 +97,7 @@ def _basis(run: Run) -> str:
     return "counted " if run.fully_counted else "partly counted "
 
 
-def _row(group: list[LayerResult], total_ms: float, width: int) -> Text:
+def _row(path: str, group: list[LayerResult], total_ms: float, width: int) -> Text:
     """Repeated blocks share a row. A measured one shows what it achieved, and a forecast one its intensity."""
     layer, time = group[0], sum(member.ms for member in group)
     cause = CAUSES[next(iter(time_by_cause(group)), UNKNOWN)]
@@ -122,7 +113,7 @@ def _row(group: list[LayerResult], total_ms: float, width: int) -> Text:
         rates = f"{figure(layer.intensity)} FLOP/B"
     count = f" x{len(group)}" if len(group) > 1 else ""
     room = width - (55 if layer.measured_ms or layer.estimated_ms else 44)
-    name = shortened(printable(layer.lead), room - len(count)) + count
+    name = shortened(printable(path), room - len(count)) + count
     label = layer.kind if layer.kind == Kind.UNMATCHED else cause.label
     if layer.family == Family.REGION:
         label = "opaque"

@@ -1,16 +1,21 @@
 """What `sweep`, `size` and `diff` return."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from roofline.files import PathLike
+from roofline.grouping import grouped
+from roofline.paths import folded_module
 from roofline.result.analysis import Result
 from roofline.result.llm import Llm
 from roofline.result.quantized import Quantized
 from roofline.result.saved import SCHEMA, Answer, load_as
-from roofline.terms import Term
+from roofline.terms import Source, Term
 
 Shapes = dict[str, tuple[int, ...]]
+Sources = tuple[Source | None, Source | None]  # of A's times and of B's; None in a result of an earlier release
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +73,11 @@ class Sweep(Answer):
     shape_tensors: tuple[str, ...] = ()
     range_advice: RangeAdvice | None = None
     results: tuple[Result, ...]  # one for each shape on each device, then those of the best that lie between
+
+    def likely_ms(self, point: SweepPoint) -> tuple[float, float] | None:
+        """The interval of its forecast."""
+        run = self.results[point.result].run(point.precision)
+        return (run.forecast_low_ms, run.forecast_high_ms) if run.forecast_low_ms and run.forecast_high_ms else None
 
 
 class Fit(Term):
@@ -153,6 +163,31 @@ class LayerChange:
     name: str = ""  # in the model's own terms
 
 
+def folded_changes(changes: Iterable[LayerChange]) -> list[LayerChange]:
+    """Those of repeated blocks that changed alike as one, and the largest first. A block that differs stays apart."""
+
+    def likeness(change: LayerChange) -> Hashable:
+        share = change.delta_ms / change.before_ms if change.before_ms else 1
+        operator = re.sub(r"_\d+$", "", change.name.rpartition("/")[2])
+        return folded_module(change.name), operator, change.note, share > 0, share < 0, round(5 * share)
+
+    named = (replace(change, name=change.name or (change.after or change.before)[0]) for change in changes)
+    return sorted(map(_summed, grouped(named, likeness)), key=lambda change: -abs(change.delta_ms))
+
+
+def _summed(group: list[LayerChange]) -> LayerChange:
+    first = group[0]
+    if len(group) == 1:
+        return first
+    return replace(
+        first,
+        name=f"{first.name} and {len(group) - 1:,} like it",
+        before_ms=sum(change.before_ms for change in group),
+        after_ms=sum(change.after_ms for change in group),
+        delta_ms=sum(change.delta_ms for change in group),
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class RunChange:
     """A run of each result."""
@@ -165,6 +200,7 @@ class RunChange:
     shipped: bool  # each is the one that would be deployed
     gated: bool  # `Diff.change` answers for it
     note: str = ""
+    sources: Sources = (None, None)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -181,6 +217,7 @@ class Diff(Answer):
     comparable: bool = True
     differences: tuple[str, ...] = ()  # that make the results not comparable
     layers: tuple[LayerChange, ...]  # the largest change first
+    layer_sources: Sources = (None, None)  # where only an engine's latency was measured, its layers are forecasts
     notes: tuple[str, ...] = ()
 
 

@@ -1,17 +1,18 @@
 """`diff`: what changed between two results, with layers aligned by their ONNX nodes."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from roofline.errors import RooflineError
 from roofline.files import PathLike, tracked
+from roofline.paths import path_of
 from roofline.result.analysis import LayerResult, Result, Run, load
-from roofline.result.studies import Diff, LayerChange, RunChange
+from roofline.result.studies import Diff, LayerChange, RunChange, folded_changes
 from roofline.studies.shipped import converted_run, float_run, narrowest_bits, recommended_run
 from roofline.terms import Kind, Precision, Source
-from roofline.units import counted, dims, duration_as, rough_range, signed_duration
+from roofline.units import counted, dims, duration_as, rough_range, signed_duration, unsigned_percent
 
 # These land in different layers from build to build, and would tie unrelated layers together.
 _LOOSE = ("QuantizeLinear", "DequantizeLinear", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
@@ -50,7 +51,7 @@ def diff(before: Result | PathLike, after: Result | PathLike, *, precision: str 
     shown = _most_telling(gated)
     if not shown.a.ms:
         raise RooflineError("The first result has no time to compare with.")
-    changes = sorted(_aligned(*shown), key=lambda change: -abs(change.delta_ms))
+    changes = sorted(_aligned(*shown, a.model.modules | b.model.modules), key=lambda change: -abs(change.delta_ms))
     unlike_work = list(dict.fromkeys(reason for pair in gated for reason in _unlike_work(a, b, pair)))
     unlike_timing = list(dict.fromkeys(reason for pair in gated for reason in _unlike_timing(a, b, pair)))
     if unlike_work:
@@ -76,6 +77,7 @@ def diff(before: Result | PathLike, after: Result | PathLike, *, precision: str 
         comparable=not unlike_work and not unlike_timing,
         differences=(*unlike_work, *unlike_timing),
         layers=tuple(changes),
+        layer_sources=(_layer_source(shown.a), _layer_source(shown.b)),
         notes=tuple(dict.fromkeys(_notes(a, b, shown, changes))),
     )
 
@@ -132,6 +134,7 @@ def _run_change(pair: _Pair, shipped: bool, gated: bool) -> RunChange:
         shipped=shipped,
         gated=gated,
         note=" to ".join(dict.fromkeys(map(_source, pair))),
+        sources=(pair.a.source, pair.b.source),
     )
 
 
@@ -178,7 +181,7 @@ def _time(run: Run, samples: int = 1) -> str:
 
 
 def _outcome(pair: _Pair) -> str:
-    direction = f"{abs(pair.change):.1%} {'slower' if pair.change > 0 else 'faster'}"
+    direction = unsigned_percent(pair.change, measured=pair.measured) + (" slower" if pair.change > 0 else " faster")
     against = f" than A {_in(pair.a)}" if pair.a.precision != pair.b.precision else ""
     return f"{direction if _changed(pair) else 'no different'} {_in(pair.b)}{against}"
 
@@ -189,7 +192,8 @@ def _in(run: Run) -> str:
 
 def _verdict(shown: _Pair, gated: Sequence[_Pair], shipped: _Pair, changes: Sequence[LayerChange]) -> Iterator[str]:
     as_shipped = ", as it would be shipped" if shown.same(shipped) else ""
-    yield f"B is {_outcome(shown)}{as_shipped}: {_time(shown.a)} to {_time(shown.b)}."
+    ending = _time(shown.b) if shown.a.source == shown.b.source else f"a {_source(shown.b)} {_time(shown.b)}"
+    yield f"B is {_outcome(shown)}{as_shipped}: a {_source(shown.a)} {_time(shown.a)} to {ending}."
     others = [pair for pair in gated if not pair.same(shown)]
     if others and not any(map(_changed, others)):
         yield "No other run changed."
@@ -197,8 +201,9 @@ def _verdict(shown: _Pair, gated: Sequence[_Pair], shipped: _Pair, changes: Sequ
         outcomes = [_outcome(pair) + (" (as shipped)" if pair.same(shipped) else "") for pair in others]
         yield f"It is {', and '.join(outcomes)}."
     if changes and changes[0].delta_ms:
-        largest = signed_duration(changes[0].delta_ms, measured=shown.measured)
-        yield f"The largest change, {largest}, is in {changes[0].name}."
+        largest = folded_changes(changes)[0]
+        change = signed_duration(largest.delta_ms, measured=bool(shown.a.profiled_ms and shown.b.profiled_ms))
+        yield f"The largest change, {change}, is in {largest.name}."
 
 
 def _subject(a: Result, b: Result) -> str:
@@ -210,6 +215,10 @@ def _subject(a: Result, b: Result) -> str:
 
 def _source(run: Run) -> str:
     return "measured" if run.source == Source.MEASURED else "forecast"
+
+
+def _layer_source(run: Run) -> Source:
+    return Source.MEASURED if run.profiled_ms else Source.PREDICTED
 
 
 def _label(result: Result, run: Run, given: Result | PathLike) -> str:
@@ -227,7 +236,7 @@ def _keys(layer: LayerResult) -> list[str]:
     return [node for node, op in zip(layer.nodes, layer.ops) if op not in _LOOSE] or list(layer.nodes) or [layer.name]
 
 
-def _aligned(a: Run, b: Run) -> Iterator[LayerChange]:
+def _aligned(a: Run, b: Run, modules: Mapping[str, str]) -> Iterator[LayerChange]:
     """Layers that share a node are one group, however differently the two runs fused them."""
     parent: dict[Hashable, Hashable] = {}
 
@@ -250,7 +259,7 @@ def _aligned(a: Run, b: Run) -> Iterator[LayerChange]:
         reformats = (old or new)[0].kind == Kind.OVERHEAD
         nodes = tuple(dict.fromkeys(node for layer in (*old, *new) for node in layer.nodes))
         yield LayerChange(
-            name=_name(new or old, nodes),
+            name=_name(new or old, nodes, modules),
             before=(_REFORMATS,) if reformats and old else tuple(layer.name for layer in old),
             after=(_REFORMATS,) if reformats and new else tuple(layer.name for layer in new),
             nodes=nodes,
@@ -264,20 +273,23 @@ def _aligned(a: Run, b: Run) -> Iterator[LayerChange]:
 def _note(old: list[LayerResult], new: list[LayerResult]) -> str:
     if not old or not new:
         return "added" if new else "removed"
-    notes = [f"{len(old)} to {len(new)} layers"] if len(old) != len(new) else []
+    notes = [f"{counted(len(old), 'layer')} to {len(new)}"] if len(old) != len(new) else []
     if old[0].kind != Kind.OVERHEAD:
         a, b = (max(side, key=lambda layer: layer.ms) for side in (old, new))
-        notes += [f"{x} to {y}" for x, y in ((a.precision, b.precision), (a.bound, b.bound)) if x and y and x != y]
+        if a.precision != b.precision:
+            notes.append(f"{a.precision.upper()} to {b.precision.upper()}")
+        if a.bound and b.bound and a.bound != b.bound:
+            notes.append(f"now {b.bound}-bound")
     return ", ".join(notes)
 
 
-def _name(layers: Sequence[LayerResult], nodes: Sequence[str]) -> str:
+def _name(layers: Sequence[LayerResult], nodes: Sequence[str], modules: Mapping[str, str]) -> str:
     """By a node of the model, as TensorRT's names for its own kernels say nothing."""
     heaviest = max(layers, key=lambda layer: layer.ms)
     if heaviest.kind == Kind.OVERHEAD:
         return _REFORMATS
     if heaviest.kind == Kind.KERNEL and heaviest.nodes:
-        return heaviest.lead + (f" +{len(layers) - 1}" if len(layers) > 1 else "")
+        return path_of(heaviest.lead, modules.get(heaviest.lead, ""))
     return (
         f"{nodes[0]} and {counted(len(nodes) - 1, 'more node')}" if len(nodes) > 1 else next(iter(nodes), heaviest.name)
     )

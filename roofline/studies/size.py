@@ -17,7 +17,7 @@ from roofline.target.hardware import Hardware, HardwareSource, device_names, loa
 from roofline.target.target import Target
 from roofline.target.tensorrt import DEFAULT_RELEASE, ReleaseSource, find_release
 from roofline.terms import Precision
-from roofline.units import counted, figure, rough, scaled
+from roofline.units import counted, figure, rough, rough_margin, scaled
 
 Value = TypeVar("Value")
 
@@ -190,7 +190,7 @@ def _answer(sizing: Sizing) -> Iterator[str]:
 
 def _described(sizing: Sizing, fit: DeviceFit) -> str:
     need, margin = f"{sizing.fps * sizing.streams:,g}", fit.margin or 0
-    spare = f"a margin of {margin:+,.0%}" if margin < 9 else f"{rough(1 + margin)} times as many"
+    spare = f"a margin of {rough_margin(margin)}" if margin < 9 else f"{rough(1 + margin)} times as many"
     if fit.limit == "memory":
         spare += f", but over {SURE_OF_MEMORY:.0%} of its memory"
     if fit.forecast_fps is None:

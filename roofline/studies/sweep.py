@@ -14,6 +14,7 @@ from roofline.graph.model import Model, ModelSource, read_model
 from roofline.graph.ranges import POINTS, ShapeRange, Shapes, check_ranges
 from roofline.graph.resolve import resolve
 from roofline.grouping import grouped
+from roofline.plan.planner import WORTHWHILE
 from roofline.result.analysis import Result
 from roofline.result.studies import RangeAdvice, Sweep, SweepPoint
 from roofline.scheme import parse_precisions
@@ -180,8 +181,13 @@ class _Study:
 def _chosen(allowed: Sequence[SweepPoint], axis: str) -> Iterator[SweepPoint]:
     """For each device and each size of a sample. Of nearly equal choices, the smaller batch and the wider precision."""
     for points in grouped(allowed, lambda point: (point.hardware, point.series if axis == "batch" else point.label)):
-        most = max(point.per_second for point in points)
-        yield next(point for point in points if point.per_second >= 0.999 * most)
+        most = max(map(_worth, points))
+        yield next(point for point in points if _worth(point) >= 0.999 * most)
+
+
+def _worth(point: SweepPoint) -> float:
+    """Its samples a second. To quantize is worth the trouble only for a clear gain, as in `analyze`."""
+    return point.per_second / (WORTHWHILE if point.precision in (Precision.INT8, Precision.FP8) else 1)
 
 
 def _grid(

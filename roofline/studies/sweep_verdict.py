@@ -6,22 +6,26 @@ from roofline.grouping import grouped
 from roofline.plan.planner import WORTHWHILE
 from roofline.result.studies import Sweep, SweepPoint
 from roofline.terms import Precision
-from roofline.units import duration, rough, rough_duration, scaled, speedup
+from roofline.units import duration, rough, rough_duration, rough_range, scaled, speedup
 
 
 def verdict(sweep: Sweep) -> Iterator[str]:
     if sweep.range_advice and sweep.range_advice.reason:
         yield sweep.range_advice.reason
-    for points in grouped(sweep.points, lambda point: (point.hardware, point.series)):
+    by_device = (point for points in grouped(sweep.points, lambda point: point.hardware) for point in points)
+    for points in grouped(by_device, lambda point: (point.hardware, point.series)):
         place = ", ".join(filter(None, (points[0].hardware, points[0].series)))
         chosen = [p for p in sweep.chosen if (p.hardware, p.series) == (points[0].hardware, points[0].series)]
         if not chosen:
             answer = _why_nothing(points, sweep.latency_budget_ms)
         elif sweep.axis == "batch":
-            answer = _best(chosen[0], sweep.latency_budget_ms)
+            answer = _best(chosen[0], sweep)
         else:
             answer = _along(chosen, sweep.latency_budget_ms)
         yield " ".join([f"{place}: {answer}", *_where_int8_pays(points), *_where_memory_ends(points)])
+    slowest_ms = max((interval[1] for point in sweep.chosen if (interval := sweep.likely_ms(point))), default=0)
+    if sweep.latency_budget_ms and slowest_ms > sweep.latency_budget_ms:
+        yield "Where a likely range passes the budget, measure before you rely on it."
     if not all(result.model.complete for result in sweep.results):
         yield "Some nodes are uncounted, so the real times are longer."
 
@@ -31,14 +35,15 @@ def _on_its_curve(point: SweepPoint) -> str:
 
 
 def _at(point: SweepPoint) -> str:
-    return f"{rough_duration(point.forecast_ms)} at {_on_its_curve(point)} in {point.precision.upper()}"
+    return f"a forecast {rough_duration(point.forecast_ms)} at {_on_its_curve(point)} in {point.precision.upper()}"
 
 
-def _best(point: SweepPoint, budget_ms: float | None) -> str:
-    among = f"within {duration(budget_ms)}" if budget_ms else "of these"
+def _best(point: SweepPoint, sweep: Sweep) -> str:
+    among = f"within {duration(sweep.latency_budget_ms)}" if sweep.latency_budget_ms else "of these"
+    likely = f" (likely {rough_range(*interval)})" if (interval := sweep.likely_ms(point)) else ""
     return (
         f"the best {among} is batch {point.batch} in {point.precision.upper()}, "
-        f"{rough(point.per_second)} a second at {rough_duration(point.forecast_ms)}."
+        f"{rough(point.per_second)} samples a second at a forecast {rough_duration(point.forecast_ms)}{likely}."
     )
 
 

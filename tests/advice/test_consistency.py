@@ -41,12 +41,12 @@ def test_advice_on_a_timed_layer_quotes_its_measured_time_and_counted_limit():
     engine = counted("h100")["resnet50-fp16-b1"]
     result = roofline.analyze(engine.model, "h100", profile=engine.folder)
     by_node = {node: layer for layer in result.runs[0].layers for node in layer.nodes}
-    quoting = [finding for finding in topic(result, "precision") if "takes a measured" in finding.reason]
+    quoting = [finding for finding in topic(result, "precision") if " a measured" in finding.reason]
     assert len(quoting) >= 8
     for finding in quoting:
         layers = [by_node[name] for name in finding.layers]
-        told = [f"a measured {duration(x.measured_ms)}. Its limit is {LIMIT_NAMES[x.limit]}," for x in layers]
-        assert any(sentence in finding.reason for sentence in told)
+        assert f"a measured {duration(sum(layer.measured_ms for layer in layers))}" in finding.reason
+        assert f"The limit is {LIMIT_NAMES[layers[0].limit]}," in finding.reason
 
 
 def test_a_measured_engine_is_not_blamed_for_conversions_that_it_lacks(tmp_path):

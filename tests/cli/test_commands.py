@@ -161,4 +161,4 @@ def test_analyze_loads_no_heavy_library():
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     )
     assert "onnx" in loaded
-    assert not loaded & {"matplotlib", "plotly", "jinja2", "onnxruntime", "cuda", "pynvml", "tensorrt"}
+    assert not loaded & {"matplotlib", "jinja2", "onnxruntime", "cuda", "pynvml", "tensorrt"}

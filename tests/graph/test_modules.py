@@ -44,7 +44,8 @@ def test_a_path_may_be_spelled_in_any_usual_way(pattern):
     [
         (path_of("node_addmm_3", "transformer.h.11.mlp.c_fc"), "transformer/h.*/mlp/c_fc"),  # dynamo
         ("/layer1/layer1.2/conv3/Conv", "layer1.*/conv3"),  # TorchScript
-        ("/features/features.2/features.2.1/block/block.0/block.0.0/Conv", "features.*.*/block.*.*"),
+        ("/features/features.2/features.2.1/block/block.0/block.0.0/Conv", "features.*.*/block.0.0"),
+        ("/layers.2/blocks.1/Add", "layers.*/blocks.*"),
         ("model/block2b_dwconv/depthwise", "model/block*_dwconv"),  # Keras
         ("bert/encoder/layer_7/output/dense/MatMul", "bert/encoder/layer_*/output/dense"),  # TensorFlow
         ("resnetv17_stage1_conv3_fwd", "resnetv*_stage*_conv*_fwd"),  # MXNet

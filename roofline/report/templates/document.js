@@ -1,44 +1,42 @@
-const DASHES = ["solid", "dash", "dot", "dashdot"];
+const DASHES = [null, "7 4", "2 3", "8 3 2 3"];
 
-function trace(curve) {
-  const name = plain(curve.label.length > 44 ? `…${curve.label.slice(-43)}` : curve.label);
-  const common = { x: curve.x, y: curve.y, name, showlegend: Boolean(name), hoverinfo: "skip" };
-  const dash = DASHES[curve.style % DASHES.length];
-  if (curve.shown === "guide") return { ...common, mode: "lines", line: { color: colour("ink"), dash, width: 1.5 } };
-  if (curve.shown === "chosen") {
-    const marker = { symbol: "circle-open", size: 16, color: colour("ink"), line: { width: 2 } };
-    return { ...common, mode: "markers", marker };
-  }
-  return {
-    ...common,
-    text: curve.hover.map(plain),
-    mode: "lines+markers",
-    hovertemplate: "%{text}: %{y:,.3~r}",
-    hoverinfo: "all",
-    hoverlabel: { namelength: -1 },
-    line: { color: data.palette[curve.colour % data.palette.length], dash },
-  };
+function lookOf(curve, palette) {
+  const dashes = { "stroke-dasharray": DASHES[curve.style % DASHES.length] };
+  if (curve.shown === "guide") return { class: "guide", ...dashes };
+  return { fill: "none", stroke: palette[curve.colour % palette.length], "stroke-width": 2, ...dashes };
 }
 
-// Ticks at the sizes themselves, where they are few and far enough apart to read.
+// Ticks at the sizes themselves, where they are few.
 function sizeTicks(chart) {
-  const measured = chart.curves.filter((curve) => curve.shown === "data");
-  const sizes = [...new Set(measured.flatMap((curve) => curve.x))].sort((a, b) => a - b);
-  if (sizes.length > 16 || !sizes.every(Number.isInteger)) return { dtick: 1 };
-  const gap = (sizes.at(-1) / sizes[0]) ** (1 / 12);
-  const ticks = [];
-  for (const size of sizes) if (!ticks.length || size >= ticks.at(-1) * gap) ticks.push(size);
-  return { tickvals: ticks };
+  const sizes = [...new Set(chart.curves.filter((curve) => curve.shown === "data").flatMap((curve) => curve.x))].sort((a, b) => a - b);
+  return sizes.length <= 16 && sizes.every(Number.isInteger) ? sizes : null;
 }
 
-drawInEveryTheme(() =>
-  data.charts.forEach((chart, index) => {
-    const layout = plotLayout(chart.x_label, chart.y_label);
-    const heights = chart.curves.flatMap((curve) => curve.y);
-    Object.assign(layout.xaxis, sizeTicks(chart));
-    if (Math.max(...heights) > 8 * Math.min(...heights)) layout.yaxis.dtick = "D2";
-    layout.showlegend = true;
-    layout.dragmode = false; // a swipe scrolls the page; the buttons zoom
-    Plotly.react(`chart-${index}`, chart.curves.map(trace), layout, PLOT_CONFIG);
-  }),
-);
+function drawLines(host, chart, palette) {
+  const values = (axis) => chart.curves.flatMap((curve) => curve[axis]).filter((value) => value > 0);
+  const ranges = { x: rangeOf(values("x"), 1.15), y: rangeOf(values("y"), 1.25) };
+  const width = printing ? PAPER_WIDTH / 1.7 : host.clientWidth;
+  const frame = logFrame({ width, height: 300, ...ranges, xLabel: chart.x_label, yLabel: chart.y_label, xTicks: sizeTicks(chart) });
+  const spots = [];
+  const keys = chart.curves.map((curve) => {
+    const look = lookOf(curve, palette);
+    const places = curve.x.map((x, i) => ({ cx: frame.placeX(x), cy: frame.placeY(curve.y[i]) }));
+    if (curve.shown === "chosen") {
+      filled(frame.area, {}, places.map((place) => shape("circle", { class: "ring chosen", r: 9, ...place })));
+      return [swatch(shape("circle", { class: "ring", r: 6 })), curve.label];
+    }
+    frame.area.append(frame.line(curve.x, curve.y, look));
+    if (curve.shown === "data") {
+      filled(frame.area, {}, places.map((place) => shape("circle", { class: "point", r: 3.5, fill: look.stroke, ...place })));
+      spots.push(...places.map(({ cx, cy }, i) => ({ x: cx, y: cy, text: () => `${curve.label}\n${curve.hover[i]}: ${rough(curve.y[i])} ${chart.y_label}` })));
+    }
+    return [swatch(shape("path", { d: "M-11 0H11", ...look })), curve.label];
+  });
+  showChart(host, frame, spots, chartKey(keys));
+}
+
+whenDataIsRead(({ charts, palette }) => {
+  const draw = () => charts.forEach((chart, index) => drawLines(byId(`chart-${index}`), chart, palette));
+  draw();
+  redrawOnResize(draw);
+});
