@@ -36,7 +36,7 @@ class Corrections:
     def add(self, predicted: Sequence[Layer], run: Run) -> None:
         """`run` is the engine that TensorRT built where these layers were `predicted`. All its time goes to them.
 
-        Reformats beyond the predicted conversions are charged to the kernels that they feed, whose type caused them.
+        Reformats beyond the predicted conversions are charged to the kernels that they feed, in those very types.
         """
         kernels = [layer for layer in predicted if layer.kind == Kind.KERNEL]
         own_ms, before_ms = self._by_kernel(kernels, run)
@@ -47,8 +47,13 @@ class Corrections:
         reformats_ms = sum(before_ms.values())
         surplus = max(1 - expected_ms / reformats_ms, 0) if reformats_ms else 0
         self._note([_CONVERSIONS], reformats_ms * (1 - surplus), conversions_ms)
+        ran_in = {node: row.precision for row in run.kernels() if row.kind == Kind.KERNEL for node in row.nodes}
         for layer in kernels:
-            self._note(_groups(layer), own_ms[layer.name] + surplus * before_ms[layer.name], self._forecast_ms(layer))
+            exact, *wider = _groups(layer)
+            self._note([exact], own_ms[layer.name] + surplus * before_ms[layer.name], self._forecast_ms(layer))
+            # TensorRT 8.6 ran depthwise INT8 layers in FP16 where they wrote floats, which says nothing of INT8.
+            if ran_in.get(layer.name) == layer.precision:
+                self._note(wider, own_ms[layer.name], self._forecast_ms(layer))
 
     def _by_kernel(self, kernels: Sequence[Layer], run: Run) -> tuple[dict[str, float], dict[str, float]]:
         """Each predicted kernel's own time, and that of the other rows before it. They add up to the latency."""

@@ -9,7 +9,7 @@ from roofline.opspec import Trait
 from roofline.rewrite.editable import Editable, has
 from roofline.rewrite.float_types import FP32, float_type
 from roofline.rewrite.floats import set_floats
-from roofline.rewrite.islands import find_islands, int8_products
+from roofline.rewrite.islands import find_islands, quantized_products
 from roofline.rewrite.masks import clamp_masks
 from roofline.rewrite.opset import require_opset
 from roofline.rewrite.parsers import misparsed_nodes
@@ -47,8 +47,8 @@ def rewrite(
         fp32 |= {name for name, origin in added.items() if origin in fp32}
     if placement.quantizes and not keep_pairs:
         add_pairs(model, placement, limit)
-        fp32 |= find_islands(model) | int8_products(model, placement)
-    set_floats(model, written, fp32)
+        fp32 |= find_islands(model)
+    set_floats(model, written, fp32 | quantized_products(model, placement))
     apply_workarounds(model)
     return model
 

@@ -11,7 +11,6 @@ from roofline.layers.placement import Placement
 from roofline.opspec import Trait
 from roofline.rewrite.editable import Editable, has, is_pair, operands
 from roofline.rewrite.float_types import float_type, static_nodes
-from roofline.terms import DType
 
 
 def find_islands(model: Editable) -> set[str]:
@@ -31,10 +30,10 @@ def find_islands(model: Editable) -> set[str]:
     return {node.name or "" for node in found}
 
 
-def int8_products(model: Editable, placement: Placement) -> set[str]:
-    """They are typed FP32 whatever reads them. TensorRT-RTX 1.6 stores the integer sums in the product's own type and
-    scales them afterwards, so in FP16 a sum past 65,504 becomes infinite."""
-    quantized = {edge[0] for edge in placement.activations if placement.dtype_of(edge) == DType.INT8}
+def quantized_products(model: Editable, placement: Placement) -> set[str]:
+    """They are typed FP32 whatever reads them. TensorRT-RTX 1.6 stores INT8's and FP8's sums in the product's own type
+    and scales them afterwards, so in FP16 a sum past 65,504 becomes infinite."""
+    quantized = {name for name, _ in placement.activations} & {name for name, _ in placement.weights}
     return {node.name for node in model.graph if node.name in quantized and node.op_type in ("MatMul", "Gemm")}
 
 

@@ -12,8 +12,10 @@ def apply_workarounds(model: Editable) -> None:
     for node in model.nodes():
         if node.op_type == "MatMul":
             _separate_transposes(model, node)
-        elif node.op_type in ("Conv", "Gemm") and _is_quantized(node):
-            _keep_bias_float(model, node)
+        elif node.op_type == "Conv" and _is_quantized(node):
+            _count_axis_from_end(node)
+        elif node.op_type == "Gemm" and _is_quantized(node):
+            _make_bias_a_row(model, node)
         elif node.op_type in ("RNN", "GRU", "LSTM"):
             _separate_cast(model, node)
     model.prune()
@@ -47,33 +49,23 @@ def _is_quantized(product: ir.Node) -> bool:
     return all(source is not None and source.op_type == "DequantizeLinear" for source in sources)
 
 
-def _keep_bias_float(model: Editable, product: ir.Node) -> None:
-    """ONNX Runtime makes a quantized layer's bias an integer, which goes wrong with FP16 scales or a Gemm's alpha.
+def _count_axis_from_end(conv: ir.Node) -> None:
+    """ONNX Runtime 1.21 makes a quantized Conv's bias an integer, wrongly with FP16 scales, unless the axis is so.
 
-    Later releases do so only before a QuantizeLinear, where `islands` has chosen FP32. Earlier ones leave alone a
-    Gemm whose bias is a matrix, and a Conv whose weight's axis is counted from the end.
+    Later releases do it only before a QuantizeLinear, where `islands` has chosen FP32.
     """
-    narrow = product.outputs[0].dtype == FP16
-    bias = operand(product, 2)
-    if product.op_type == "Conv":
-        dequantizer = operands(product)[1][1].producer()
-        taps = product.attributes.get_ints("kernel_shape")
-        if (
-            narrow
-            and bias is not None
-            and dequantizer is not None
-            and taps
-            and dequantizer.attributes.get_int("axis") == 0
-        ):
-            dequantizer.attributes["axis"] = ir.AttrInt64("axis", -2 - len(taps))
-    elif bias is None:
-        if narrow:  # with no bias it becomes a QGemm, which does not load with FP16 scales
-            product.resize_inputs(3)
-            product.replace_input_with(2, model.add_constant(f"{product.name}/bias", np.zeros((1, 1), np.float16)))
-            product.attributes.pop("beta", None)
-    elif bias.const_value is not None and (narrow or product.attributes.get_float("alpha", 1.0) != 1):
-        row = np.atleast_2d(bias.const_value.numpy())
-        product.replace_input_with(2, model.add_constant(f"{bias.name}/row", row))
+    dequantizer, taps = operands(conv)[1][1].producer(), conv.attributes.get_ints("kernel_shape")
+    if conv.outputs[0].dtype != FP16 or operand(conv, 2) is None or dequantizer is None or not taps:
+        return
+    if dequantizer.attributes.get_int("axis") == 0:
+        dequantizer.attributes["axis"] = ir.AttrInt64("axis", -2 - len(taps))
+
+
+def _make_bias_a_row(model: Editable, gemm: ir.Node) -> None:
+    """ONNX Runtime makes a quantized Gemm's bias an integer, wrongly with an alpha, unless the bias is a matrix."""
+    bias = operand(gemm, 2)
+    if bias is not None and bias.const_value is not None and gemm.attributes.get_float("alpha", 1.0) != 1:
+        gemm.replace_input_with(2, model.add_constant(f"{bias.name}/row", np.atleast_2d(bias.const_value.numpy())))
 
 
 def _separate_cast(model: Editable, recurrent: ir.Node) -> None:

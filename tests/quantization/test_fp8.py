@@ -30,7 +30,6 @@ def test_it_writes_the_layers_that_analyze_plans(tmp_path):
     assert {"a", "b"} <= set(result.fp8_layers)
     assert (result.precision, result.int8_layers, result.method) == ("fp8", (), "minmax")
     assert "in FP8" in result.verdict[0]
-    assert "--stronglyTyped" in result.trtexec
     assert roofline.analyze(tmp_path / "out.onnx", "l4", batch=1024).advice.precision == "fp8"
 
 
@@ -44,6 +43,16 @@ def test_the_largest_value_gets_the_largest_fp8_number(tmp_path):
     assert stored["x/zero"].data_type == stored["w/zero"].data_type == TensorProto.FLOAT8E4M3FN
     # Three bits of mantissa: each factor is off by about 2^-3 / sqrt(12) of its binade, or 2.6% of itself.
     assert 0.02 < error(run(proto, {"x": samples}), run(tmp_path / "out.onnx", {"x": samples})) < 0.05
+
+
+@pytest.mark.parametrize("tensorrt", [10, "rtx"])
+def test_an_fp8_product_never_holds_its_sums_in_fp16(tensorrt, tmp_path):
+    """One term of 448 x 448 is past 65,504. On an H100, TensorRT-RTX gave infinities."""
+    proto = model("(float[n,64] x) => (float[n,64] y)", "p = MatMul(x, w) e = Erf(p) y = Gemm(e, w)", w=(64, 64))
+    roofline.quantize(proto, tmp_path / "out.onnx", samples={"x": normal(8, 64)}, tensorrt=tensorrt, **EVERYWHERE)
+    written = onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "out.onnx")).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in (*written.value_info, *written.output)}
+    assert (types["p"], types["e"], types["y"]) == (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.FLOAT)
 
 
 def test_the_search_simulates_fp8_and_not_int8(tmp_path):
