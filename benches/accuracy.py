@@ -55,7 +55,7 @@ def main(folder, only):
         model, report = folder / f"{name}.onnx", folder / f"{name}.json"
         options = ["--hw", hw, "--batch", "32", "--samples", folder / samples, "--json", report]
         options += ["--preprocess", "imagenet"] if samples == "crops" else []
-        seconds, mib = run_process(
+        seconds, mib, _ = run_process(
             [sys.executable, "-m", "roofline", "quantize", model, *options, "-o", folder / f"{name}.int8.onnx"]
         )
         result = json.loads(report.read_text())
