@@ -1,11 +1,15 @@
 """Shows a finished result, and progress on the way to it."""
 
 import contextlib
+import os
 import re
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import click
 
 from roofline.files import write_standard_output
 from roofline.report.text import printable
@@ -16,16 +20,13 @@ if TYPE_CHECKING:
 
 
 def show(result: "Reportable", top: int = 3, **files: Path | None) -> None:
-    from rich.console import Console
-
     from roofline.report.output import for_terminal, write_report
 
     write_report(result, **files)
     if all(str(path) != "-" for path in files.values()):
-        console = Console(highlight=False, markup=False, emoji=False)
-        with console.capture() as page:
-            console.print(for_terminal(result, max(min(console.width, 110), 70), top), soft_wrap=True)
-        write_standard_output(page.get())
+        page = for_terminal(result, max(min(shutil.get_terminal_size().columns, 110), 70), top) + "\n"
+        coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        write_standard_output(page if coloured else click.unstyle(page))
 
 
 def show_command(result: "Result", **files: Path | None) -> None:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size
-from rich.text import Text
 
 from roofline.report.chart import LineChart
-from roofline.report.text import printable, shortened, wrapped
+from roofline.report.text import printable, shortened, styled, wrapped
 from roofline.terms import Term
 
 
@@ -21,7 +20,7 @@ class Mark(Term):
     BETTER = "better"
 
 
-_STYLES = {Mark.CHOSEN: "bold", Mark.WORSE: "red", Mark.BETTER: "green", None: ""}
+_STYLES = {Mark.CHOSEN: "bold", Mark.WORSE: "#D70000", Mark.BETTER: "#00AF00", None: ""}
 _POINTER = " <"  # after a chosen row
 
 
@@ -74,20 +73,20 @@ class Document:
     facts: Sequence[str] = ()  # under the title: what was asked
 
 
-def to_terminal(document: Document, width: int, top: int) -> Text:
+def to_terminal(document: Document, width: int, top: int) -> str:
     lines = wrapped(document.title, width, "bold")
     lines += [line for fact in document.facts for line in wrapped(fact, width, "dim")]
     lines += [line for sentence in document.verdict for line in wrapped(sentence, width, "", "  ", "• ")]
     for table in (table for table in document.tables if table.rows):
-        lines += [Text(), *_table_lines(table, width, top)]
+        lines += ["", *_table_lines(table, width, top)]
     if document.notes:
-        lines += [Text(), *(line for note in document.notes for line in wrapped(note, width, "dim", "  ", ""))]
+        lines += ["", *(line for note in document.notes for line in wrapped(note, width, "dim", "  ", ""))]
     if document.command:
-        lines += [Text(), Text(printable(document.command))]  # on one line, to be copied
-    return Text("\n").join(lines)
+        lines += ["", printable(document.command)]  # on one line, to be copied
+    return "\n".join(lines)
 
 
-def _table_lines(table: Table, width: int, top: int) -> list[Text]:
+def _table_lines(table: Table, width: int, top: int) -> list[str]:
     rows, more = table.head(top)
     grid = [[name.removeprefix(">") for name in table.columns], *([printable(cell) for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*grid)]
@@ -102,10 +101,10 @@ def _table_lines(table: Table, width: int, top: int) -> list[Text]:
             for cell, size, name in zip(cells, widths, table.columns)
         ).rstrip()
 
-    lines = [*wrapped(table.title, width, "bold"), Text(aligned(grid[0]), "dim")]
+    lines = [*wrapped(table.title, width, "bold"), styled(aligned(grid[0]), "dim")]
     for index, row in enumerate(grid[1:]):
         mark = table.marks.get(index)
-        lines.append(Text(aligned(row) + (_POINTER if mark == Mark.CHOSEN else ""), _STYLES[mark]))
+        lines.append(styled(aligned(row) + (_POINTER if mark == Mark.CHOSEN else ""), _STYLES[mark]))
     return [*lines, *wrapped(more, width, "dim"), *wrapped(table.explanation, width, "dim")]
 
 

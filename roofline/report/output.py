@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.text import Text
-
 from roofline.errors import RooflineError
 from roofline.files import FromFiles, PathLike, note_read, tracked, write_files, write_standard_output
 from roofline.report import terminal
@@ -30,7 +28,7 @@ def write_report(result: "Reportable", **files: PathLike | None) -> None:
             write_standard_output(content)
 
 
-def for_terminal(result: "Reportable", width: int, top: int) -> Text:
+def for_terminal(result: "Reportable", width: int, top: int) -> str:
     if isinstance(result, Result):
         return terminal.render(result, width, top)
     from roofline.report.document import to_terminal

@@ -4,10 +4,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
-from rich.text import Text
-
 from roofline.report.causes import CAUSES, UNKNOWN, shares_by_cause, time_by_cause
-from roofline.report.text import printable, shortened, wrapped
+from roofline.report.text import printable, shortened, styled, wrapped
 from roofline.result.analysis import Finding, LayerResult, ModelSummary, Result, Run, repeated_blocks
 from roofline.terms import Family, Kind
 from roofline.units import counted, dims, duration, duration_as, figure, rough_duration, rough_range, scaled
@@ -15,7 +13,7 @@ from roofline.units import counted, dims, duration, duration_as, figure, rough_d
 _LISTED = 0.02  # of the time: smaller limits are left out
 
 
-def render(result: Result, width: int = 80, top: int = 3) -> Text:
+def render(result: Result, width: int = 80, top: int = 3) -> str:
     model = result.model
     at_least = "" if model.complete else "partial: at least "
     shape = f"batch {model.batch}" if model.batch else ", ".join(map(dims, list(model.inputs.values())[:2]))
@@ -25,9 +23,9 @@ def render(result: Result, width: int = 80, top: int = 3) -> Text:
     lines = [
         *wrapped(f"{model.name} on {result.hardware.name}" + (f", {shape}" if shape else ""), width, "bold"),
         *wrapped(totals, width),
-        Text(),
+        "",
         *wrapped(" ".join(result.advice.verdict), width, "bold"),
-        Text(),
+        "",
     ]
     for run in result.runs:
         lines += _run(result.model, run, width, top)
@@ -36,18 +34,18 @@ def render(result: Result, width: int = 80, top: int = 3) -> Text:
         urgent = [finding for finding in findings if finding.topic in ("rejected", "qdq")]
         shown = urgent[: 3 * top] or findings[:top]
         more = f" ({len(findings) - len(shown)} more with --top or --html)" if len(findings) > len(shown) else ""
-        lines += [Text(), Text.assemble(("Advice", "bold"), (more, "dim"))]
+        lines += ["", styled("Advice", "bold") + styled(more, "dim")]
         for finding in shown:
             lines += _finding(finding, width, explained=len(shown) <= top or finding is shown[0])
-    lines.append(Text())
+    lines.append("")
     for note in _notes(result):
         lines += wrapped(note, width, "dim")
-    return Text("\n").join(lines)
+    return "\n".join(lines)
 
 
-def _run(model: ModelSummary, run: Run, width: int, top: int) -> Iterator[Text]:
+def _run(model: ModelSummary, run: Run, width: int, top: int) -> Iterator[str]:
     if run.measured_ms and not run.precision_known:
-        yield Text.assemble(("Engine ", "bold"), f"measured {duration(run.measured_ms)}")
+        yield styled("Engine ", "bold") + f"measured {duration(run.measured_ms)}"
         if not run.profiled_ms:
             return
     else:
@@ -76,7 +74,7 @@ def _on_regions(regions: list[LayerResult], total_ms: float) -> str:
     return line + split
 
 
-def _totals(run: Run, width: int) -> Iterator[Text]:
+def _totals(run: Run, width: int) -> Iterator[str]:
     times = [f"measured {duration(run.measured_ms)}"] if run.measured_ms else []
     likely = ""
     if run.forecast_low_ms and run.forecast_high_ms and not run.measured_ms:
@@ -84,7 +82,7 @@ def _totals(run: Run, width: int) -> Iterator[Text]:
     times += [f"forecast {rough_duration(run.forecast_ms or 0)}{likely}", f"roofline {duration(run.roofline_ms)}"]
     if run.profiled_ms and run.share(None) >= _LISTED:
         times[-1] += " (both of the known work)"
-    yield Text.assemble((f"{printable(run.precision.upper()):<6}", "bold"), ", ".join(times))
+    yield styled(f"{printable(run.precision.upper()):<6}", "bold") + ", ".join(times)
     shares = shares_by_cause(run.kernels())
     listed = ", ".join(f"{CAUSES[cause].label} {share:.0%}" for cause, share in shares.items() if share >= _LISTED)
     if listed:
@@ -97,7 +95,7 @@ def _basis(run: Run) -> str:
     return "counted " if run.fully_counted else "partly counted "
 
 
-def _row(path: str, group: list[LayerResult], total_ms: float, width: int) -> Text:
+def _row(path: str, group: list[LayerResult], total_ms: float, width: int) -> str:
     """Repeated blocks share a row. A measured one shows what it achieved, and a forecast one its intensity."""
     layer, time = group[0], sum(member.ms for member in group)
     cause = CAUSES[next(iter(time_by_cause(group)), UNKNOWN)]
@@ -118,14 +116,11 @@ def _row(path: str, group: list[LayerResult], total_ms: float, width: int) -> Te
     if layer.family == Family.REGION:
         label = "opaque"
     about = "~" if any(member.match_estimated for member in group) else ""
-    return Text.assemble(
-        f"  {name:<{room}} ",
-        (f"{label:<12}", cause.colour),
-        f" {about + duration_as(time, measured=layer.measured):>8} {time / total_ms:>4.0%} {rates}".rstrip(),
-    )
+    figures = f"{about + duration_as(time, measured=layer.measured):>8} {time / total_ms:>4.0%} {rates}".rstrip()
+    return f"  {name:<{room}} {styled(label.ljust(12), cause.colour)} {figures}"
 
 
-def _finding(finding: Finding, width: int, *, explained: bool) -> Iterator[Text]:
+def _finding(finding: Finding, width: int, *, explained: bool) -> Iterator[str]:
     saves = "saves up to" if finding.ceiling else "saves"
     saving = f": {saves} {rough_duration(finding.saving_ms)}" if finding.saving_ms else ""
     yield from wrapped(finding.action + saving, width, "", "  ", "• ")

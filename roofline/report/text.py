@@ -1,9 +1,9 @@
-"""Users' names, made safe and short for a terminal."""
+"""Users' names, made safe and short for a terminal, and its styles."""
 
 import re
 import textwrap
 
-from rich.text import Text
+import click
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -18,6 +18,14 @@ def shortened(text: str, width: int) -> str:
     return text if len(text) <= width else f"…{text[1 - width :]}"
 
 
-def wrapped(text: str, width: int, style: str = "", indent: str = "", first: str | None = None) -> list[Text]:
+def styled(text: str, style: str) -> str:
+    """With the escape codes for "bold", "dim" or a colour such as "#0072B2". `click.unstyle` takes them out."""
+    if style.startswith("#"):  # the nearest of the 6 x 6 x 6 colours that every terminal has
+        red, green, blue = (max(round((level - 55) / 40), 0) for level in bytes.fromhex(style[1:]))
+        return click.style(text, fg=16 + 36 * red + 6 * green + blue)
+    return click.style(text, bold=style == "bold" or None, dim=style == "dim" or None) if style else text
+
+
+def wrapped(text: str, width: int, style: str = "", indent: str = "", first: str | None = None) -> list[str]:
     wrapper = textwrap.TextWrapper(width, indent if first is None else first, indent, break_on_hyphens=False)
-    return [Text(line, style) for line in wrapper.wrap(printable(text))]
+    return [styled(line, style) for line in wrapper.wrap(printable(text))]

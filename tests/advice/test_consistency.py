@@ -3,6 +3,7 @@
 import json
 import re
 
+import click
 import numpy as np
 import pytest
 
@@ -17,7 +18,7 @@ CONV = "(float[1,64,128,128] x) => (float y)", "c = Conv<pads = [1, 1, 1, 1]>(x,
 
 
 def shown(result, top=3):
-    return " ".join(terminal.render(result, 200, top).plain.split())
+    return " ".join(click.unstyle(terminal.render(result, 200, top)).split())
 
 
 def topic(result, name):

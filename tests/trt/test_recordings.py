@@ -2,6 +2,7 @@
 
 import json
 
+import click
 import pytest
 
 import roofline
@@ -44,7 +45,7 @@ def described(name, kind, dtype="FP32"):
 def rendered(result, tmp_path):
     roofline.write_report(result, **{kind: tmp_path / f"{kind}.svg" for kind in ("json", "csv", "html", "plot")})
     assert roofline.load(tmp_path / "json.svg") == result
-    return " ".join(for_terminal(result, 80, 3).plain.split())
+    return " ".join(click.unstyle(for_terminal(result, 80, 3)).split())
 
 
 @pytest.mark.parametrize("ms", [0.004, 0.03, 3])
