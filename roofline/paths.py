@@ -9,8 +9,10 @@ _NUMBER = re.compile(r"(?<=[._])\d+(?=\.|$)|(?<=block)\d+[a-z]?|^\d+(?=\.|$)")
 
 def path_of(name: str, module: str) -> str:
     """As PyTorch's older exporter names nodes: in "transformer.h.0.attn", /transformer/h.0/attn/NAME."""
+    if not module:
+        return name
     levels = re.sub(r"\.(?!\d+(?:\.|$))", "/", module)
-    return f"/{levels}/{name}" if module else name
+    return f"/{levels}/{name}"
 
 
 def folded_module(path: str) -> str:

@@ -29,6 +29,7 @@ class Question:
     tensorrt: Release
     pin: Mapping[str, str]
     quantized: bool  # the graph is, so `quantize` would not take it
+    io: str | None = None
 
 
 class _Step(NamedTuple):
@@ -55,12 +56,16 @@ class _Writer:
         match finding.topic:
             case "qdq" | "rejected":
                 return self._quantize("To place the pairs anew")
+            case "precision" if finding.precision == Precision.FP8 and not finding.layers:
+                return self._quantize("With a few hundred of your real inputs", precision=Precision.FP8)
             case "precision" if not finding.layers:
                 return _Step("To see its forecast", self._roofline("analyze", f"--precision=fp16,{finding.precision}"))
             case "precision":
                 return _Step("", "")  # the plan's command takes all of these at once
             case "plan":
                 return self._quantize("With a few hundred of your real inputs")
+            case "io":
+                return self._quantize("With a few hundred of your real inputs", "--io=fp16")
             case "accuracy":
                 return self._quantize("To check it on your real inputs")
             case "tiles" | "batch" if self.result.model.batch:
@@ -75,6 +80,8 @@ class _Writer:
 
     def _roofline(self, command: str, *words: str, model: str = "", batches: str = "") -> str:
         options = [*_target_options(self.result, self.question), *_model_options(self.result, self.question, batches)]
+        if self.question.io and command != "sweep":
+            options.append(f"--io={self.question.io}")
         return shlex.join(["roofline", command, model or self.model, *options, *words])
 
     def _measure(self) -> _Step:
@@ -82,13 +89,14 @@ class _Writer:
         words = [*_model_options(self.result, self.question), "--precision", timed, "--optimization-level", "5"]
         return _Step("To try more kernels, on the target", shlex.join(["roofline", "measure", self.model, *words]))
 
-    def _quantize(self, purpose: str) -> _Step:
+    def _quantize(self, purpose: str, *more: str, precision: Precision | None = None) -> _Step:
         model = self.model
         if self.question.quantized or self.result.advice.findings[0].topic == "rejected":
             model, purpose = "float.onnx", f"{purpose}, from the float model that this one came from"
         advised = Precision.INT8 if self.result.advice.precision == Precision.INT8 else Precision.FP16
-        precision = [] if advised == Precision.INT8 else [f"--precision={advised}"]
-        words = [*precision, "--samples", _SAMPLES, "-o", f"{self.stem}.{advised}.onnx"]
+        precision = precision or advised
+        words = [] if precision == Precision.INT8 else [f"--precision={precision}"]
+        words += [*more, "--samples", _SAMPLES, "-o", f"{self.stem}.{precision}.onnx"]
         return _Step(purpose, self._roofline("quantize", *words, model=model))
 
     def _sweep(self, batch: int) -> _Step:

@@ -47,10 +47,10 @@ def spellings(name: str, module: str) -> Iterator[str]:
 
 
 def _by_weights(nodes: Iterable[Node]) -> dict[Node, _Path]:
-    """A weight that several nodes read, as a tied embedding, places only the first."""
+    """A weight that several nodes read, as a tied embedding, places only the first, or the last if it is a head's."""
     folded: dict[Tensor, Tensor] = {}  # a constant, and the stored one that it was made from
     products: dict[Tensor, Node] = {}
-    taken: set[Tensor] = set()
+    owners: dict[Tensor, Node] = {}
     found: dict[Node, _Path] = {}
     for node in nodes:
         if not node.inputs or not node.outputs:
@@ -60,8 +60,11 @@ def _by_weights(nodes: Iterable[Node]) -> dict[Node, _Path]:
             continue
         weights = (folded.get(tensor, tensor) for tensor in node.inputs if tensor.constant)
         for weight in weights:
-            if weight not in taken and (parameter := _PARAMETER.fullmatch(weight.name)):
-                taken.add(weight)
+            parameter = _PARAMETER.fullmatch(weight.name)
+            if parameter and weight in owners and parameter[1].endswith("head"):
+                del found[owners.pop(weight)]
+            if parameter and weight not in owners:
+                owners[weight] = node
                 found[node] = tuple(parameter[1].split("."))
                 break
         if node.op == "MatMul" and node not in found:

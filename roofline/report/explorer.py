@@ -3,18 +3,21 @@
 An opaque region appears as its estimated parts, as it does in the headline.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 from roofline.cost.gap import Gap, gap_of_layer, gap_of_run
 from roofline.paths import folded_module, without_shared_start
 from roofline.report.causes import cause_of
 from roofline.report.chart import Point, RooflineChart, roofline_charts
-from roofline.result.analysis import LayerResult, ModelSummary, Result, Run, repeated_blocks
+from roofline.result.analysis import LayerResult, Result, Run, repeated_blocks
 from roofline.terms import Kind, Precision, Term
 
 _FULLY_NAMED = 3000  # of a run's layers. Past these the names of nodes and tensors would be most of the file.
+_FIGURES_OF_LAYER = attrgetter(*(x.name for x in fields(LayerResult) if x.name not in ("name", "nodes", "operands")))
+_FIGURES_OF_OPERAND = attrgetter("role", "shape", "dtype", "bytes")
 
 
 class Basis(Term):
@@ -65,7 +68,7 @@ class ShownRun:
 
 def runs_of(result: Result) -> list[Run]:
     """With the recommended plan, where that is none of the result's own runs."""
-    return [*result.runs, *filter(None, [result.advice.plan])]
+    return [*result.distinct_runs(), *filter(None, [result.advice.plan])]
 
 
 def label_of(run: Run, result: Result) -> str:
@@ -94,7 +97,7 @@ def _shown(result: Result, run: Run, chart: RooflineChart) -> ShownRun:
     rows = []
     for index, (layer, place, region) in enumerate(zip(layers, places, _region_of_each(run))):
         path = result.model.path(layer)
-        module = modules.setdefault(_module(layer, result.model), len(modules))
+        module = modules.setdefault(_module(layer, path), len(modules))
         names = {layer.name, *layer.nodes, *([] if region is None else [regions[region].name])}
         findings = [number for number, subjects in enumerate(named) if not names.isdisjoint(subjects)]
         row = Row(place, blocks[id(layer)], module, path, "", region, findings, (), ())
@@ -117,14 +120,15 @@ def _shown(result: Result, run: Run, chart: RooflineChart) -> ShownRun:
 def _shared_figures(layers: Sequence[LayerResult], chart: RooflineChart) -> tuple[list[Figures], list[int]]:
     """The distinct ones, and each layer's place among them."""
     points = {point.layer: point for point in chart.points}
-    known: dict[LayerResult, int] = {}
+    known: dict[Hashable, int] = {}
     figures: list[Figures] = []
     places = []
     for index, layer in enumerate(layers):
-        operands = tuple(replace(operand, name="") for operand in layer.operands)
-        nameless = replace(layer, name="", nodes=(), operands=operands)
-        places.append(known.setdefault(nameless, len(known)))
+        likeness = _FIGURES_OF_LAYER(layer), *map(_FIGURES_OF_OPERAND, layer.operands)
+        places.append(known.setdefault(likeness, len(known)))
         if len(known) > len(figures):
+            operands = tuple(replace(operand, name="") for operand in layer.operands)
+            nameless = replace(layer, name="", nodes=(), operands=operands)
             gap = gap_of_layer(layer)
             figures.append(Figures(nameless, layer.ms, _basis(layer), cause_of(layer), gap, points.get(index)))
     return figures, places
@@ -146,7 +150,7 @@ def _region_of_each(run: Run) -> Iterator[int | None]:
             yield None
 
 
-def _module(layer: LayerResult, model: ModelSummary) -> str:
+def _module(layer: LayerResult, path: str) -> str:
     if layer.kind == Kind.OVERHEAD:
         return "reformats and copies"
-    return folded_module(model.path(layer)) if layer.nodes or layer.kind == Kind.KERNEL else "not matched to the model"
+    return folded_module(path) if layer.nodes or layer.kind == Kind.KERNEL else "not matched to the model"

@@ -18,6 +18,7 @@ from roofline.report.chart import PALETTE
 from roofline.report.document import Document
 from roofline.report.explorer import label_of, runs_of, shown_runs
 from roofline.report.hardware import source_label
+from roofline.report.text import NUMBER_AND_UNIT
 from roofline.result.analysis import Result, Run
 from roofline.terms import Kind, Precision
 
@@ -29,6 +30,7 @@ _LEADING = 3  # the findings that are in plain view
 class _Card:
     run: Run
     title: str
+    as_is: bool  # it is the graph in its own types too
     recommended: bool
     speedup: str  # over FP16
     shares: dict[str, float]  # by cause
@@ -89,8 +91,9 @@ def _environment() -> jinja2.Environment:
 
 
 def _prose(text: str) -> Markup:
-    """Escaped, with a command in backticks set as code."""
-    return Markup(re.sub(r"`([a-z][^`]*)`", r"<code>\1</code>", str(escape(text))))
+    """Escaped, with a command in backticks set as code, and no break between a number and its unit."""
+    coded = re.sub(r"`([a-z][^`]*)`", r"<code>\1</code>", str(escape(text)))
+    return Markup(NUMBER_AND_UNIT.sub(r'<span class="unit">\g<0></span>', coded))
 
 
 def _breakable(text: str) -> Markup:
@@ -99,7 +102,7 @@ def _breakable(text: str) -> Markup:
 
 
 def _first_shown(result: Result) -> int:
-    ranks = [(not run.measured, run.precision != Precision.FP16) for run in result.runs]
+    ranks = [(not run.measured, run.precision != Precision.FP16) for run in result.distinct_runs()]
     return ranks.index(min(ranks))
 
 
@@ -109,8 +112,10 @@ def _card(result: Result, run: Run) -> _Card:
         kernels: list[str] = [layer.precision for layer in run.kernels() if layer.kind == Kind.KERNEL]
         title += f", on {kernels.count(run.precision):,} of {len(kernels):,} layers"
     plan = result.advice.plan
-    recommended = run is plan if plan else run.precision == result.advice.precision and bool(run.layers)
-    return _Card(run, title, recommended, _speedup(result, run), shares_by_cause(run.kernels()))
+    as_is = run is result.as_is_twin()
+    advised = result.advice.precision == run.precision or (as_is and result.advice.precision == Precision.AS_IS)
+    recommended = run is plan if plan else advised and bool(run.layers)
+    return _Card(run, title, as_is, recommended, _speedup(result, run), shares_by_cause(run.kernels()))
 
 
 def _speedup(result: Result, run: Run) -> str:

@@ -23,11 +23,12 @@ _STYLES = ("-", "--", ":", "-.")
 
 
 def render_roofline(result: Result, file_format: str) -> bytes:
-    canvas, panels = _canvas(len(result.runs), share=True)
+    runs = result.distinct_runs()
+    canvas, panels = _canvas(len(runs), share=True)
     batch = f", batch {result.model.batch}" if result.model.batch else ""
     partial = "" if result.model.complete else " (partial count)"
     canvas.suptitle(printable(f"{result.model.name} on {result.hardware.name}{batch}{partial}"), parse_math=False)
-    for axes, run, chart in zip(panels, result.runs, roofline_charts(result.hardware, result.runs)):
+    for axes, run, chart in zip(panels, runs, roofline_charts(result.hardware, runs)):
         _draw_roofline(axes, run, chart)
     panels[0].set_ylabel("Speed (TFLOP/s)")
     return _encoded(canvas, file_format)

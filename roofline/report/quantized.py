@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from roofline.report.document import Bars, Document, Mark, Span, Table
 from roofline.result.quantized import Quantized
 from roofline.terms import DType
-from roofline.units import counted, figure, rough_duration
+from roofline.units import counted, duration, figure, rough_duration, rough_margin
 
 
 def quantized_document(result: Quantized) -> Document:
@@ -18,7 +18,13 @@ def quantized_document(result: Quantized) -> Document:
         title=_title(result),
         facts=_facts(result),
         verdict=[*result.verdict, *guards],
-        tables=[_tradeoffs(result), *_accuracy_tables(result), *_layer_tables(result), _softmax_table(result)],
+        tables=[
+            *_engines(result),
+            _tradeoffs(result),
+            *_accuracy_tables(result),
+            *_layer_tables(result),
+            _softmax_table(result),
+        ],
         notes=result.notes,
         command=result.trtexec,
     )
@@ -36,11 +42,15 @@ def _title(result: Quantized) -> str:
 
 
 def _facts(result: Quantized) -> list[str]:
-    counts = result.sample_counts
-    if counts is None:
-        return []
-    picking = f", {counts.picking:,} to pick the plan" if counts.picking and result.tradeoffs else ""
-    return [f"Samples: {counts.calibrating:,} to calibrate{picking}, {counts.certifying:,} to certify"]
+    facts = []
+    if counts := result.sample_counts:
+        picking = f", {counts.picking:,} to pick the plan" if counts.picking and result.tradeoffs else ""
+        facts.append(f"Samples: {counts.calibrating:,} to calibrate{picking}, {counts.certifying:,} to certify")
+    if result.retyped:
+        name, dtype = next(iter(result.retyped.items()))
+        others = f" and {len(result.retyped) - 1:,} more" if len(result.retyped) > 1 else ""
+        facts.append(f"Inputs and outputs that are now {dtype.upper()}: {name}{others}")
+    return facts
 
 
 def _planned_type(result: Quantized) -> str:
@@ -61,16 +71,64 @@ def _against_tolerance(losses: Sequence[tuple[float, float, float | None]], tole
 def _tradeoffs(result: Quantized) -> Table:
     plans, layers = result.tradeoffs, f"{_planned_type(result)} layers"
     written = {row: Mark.CHOSEN for row, plan in enumerate(plans) if plan.written}
+    fastest_ms = min((plan.forecast_ms for plan in plans), default=0)
+    rows = [
+        [
+            f"{plan.quantized_layers:,}",
+            rough_duration(plan.forecast_ms),
+            rough_margin(plan.forecast_ms / fastest_ms - 1) if plan.forecast_ms > fastest_ms > 0 else "-",
+            f"{plan.loss:.2%}",
+        ]
+        for plan in plans
+    ]
     return Table(
         "Speed against accuracy",
-        [layers, ">Forecast", ">Loss"],
-        [[f"{plan.quantized_layers:,}", rough_duration(plan.forecast_ms), f"{plan.loss:.2%}"] for plan in plans],
+        [layers, ">Forecast", ">Slower by", ">Loss"],
+        rows,
         marks=written,
         chosen_as="written",
-        meanings={"Forecast": "the latency", "Loss": "on the samples that pick the plan, not those that certify it"},
+        meanings={
+            "Forecast": "the latency",
+            "Slower by": "than the fastest here",
+            "Loss": "on the samples that pick the plan, not those that certify it",
+        },
         legend="Each row is a plan that was tried." + (" The marked one was written." if written else ""),
         bars=_against_tolerance([(0, plan.loss, None) for plan in plans], result.tolerance),
     )
+
+
+def _engines(result: Quantized) -> list[Table]:
+    if result.measurement is None:
+        return []
+    engines = result.measurement.engines
+    rows = [
+        [
+            engine.origin,
+            f"{engine.quantized_layers:,}",
+            "-" if engine.forecast_ms is None else rough_duration(engine.forecast_ms),
+            "failed" if engine.measured_ms is None else duration(engine.measured_ms),
+            "-" if engine.loss is None else f"{engine.loss:.2%}",
+            "-" if engine.build_s is None else f"{engine.build_s:,.0f} s",
+        ]
+        for engine in engines
+    ]
+    marks = {row: Mark.WORSE for row, engine in enumerate(engines) if engine.failure}
+    failures = dict.fromkeys(
+        f"The {engine.origin} failed: {engine.failure.rstrip('.')}." for engine in engines if engine.failure
+    )
+    table = Table(
+        f"Engines timed on {result.measurement.gpu}, with TensorRT {result.measurement.tensorrt}",
+        ["Engine", f">{_planned_type(result)} layers", ">Forecast", ">Measured", ">Loss", ">Build"],
+        rows,
+        marks=marks | {row: Mark.CHOSEN for row, engine in enumerate(engines) if engine.written},
+        chosen_as="written",
+        meanings={
+            "Engine": "the baseline is FP16, and a corrected plan or a rival comes from the times before it",
+            "Loss": "on the samples that pick the plan, judged only for the fastest so far",
+        },
+        legend=" ".join(failures),
+    )
+    return [table]
 
 
 def _layer_tables(result: Quantized) -> list[Table]:
@@ -91,7 +149,13 @@ def _softmax_table(result: Quantized) -> Table:
         [s.node, "masked" if s.low is None else figure(s.low), figure(s.high), "yes" if s.safe else "no: kept in FP32"]
         for s in sorted(result.softmax_ranges, key=lambda s: (s.safe, -s.high))
     ]
-    return Table("Softmax inputs; FP16 is safe within ±512", ["Node", ">Lowest", ">Highest", "Safe"], softmaxes, True)
+    return Table(
+        "Softmax inputs; FP16 is safe within ±512",
+        ["Node", ">Lowest", ">Highest", "Safe"],
+        softmaxes,
+        True,
+        legend="The range of each one's scores, over the samples.",
+    )
 
 
 def _alone(result: Quantized, layer: str) -> str:
@@ -119,4 +183,6 @@ def _accuracy_tables(result: Quantized) -> list[Table]:
             name, form = ("Accuracy", ".1%") if found.accuracy is not None else (measure.name, ".4g")
             values += [[name, f"{measure.value:{form}}"], [f"{name} in FP32", f"{measure.fp32_value:{form}}"]]
     meanings = {"Cosine": "1 where the outputs point the same way", "Largest error": "of any one value"}
+    if found.top1_agreement is not None:
+        meanings["Top-1 agreement"] = "how often both pick the same class"
     return [losses, Table("Outputs against FP32's", ["Measure", ">Value"], values, meanings=meanings)]

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from roofline.report.causes import CAUSES, UNKNOWN, shares_by_cause, time_by_cause
 from roofline.report.text import printable, shortened, styled, wrapped
@@ -10,10 +10,11 @@ from roofline.result.analysis import Finding, LayerResult, ModelSummary, Result,
 from roofline.terms import Family, Kind
 from roofline.units import counted, dims, duration, duration_as, figure, rough_duration, rough_range, scaled
 
+_DEFAULT_TOP = 3
 _LISTED = 0.02  # of the time: smaller limits are left out
 
 
-def render(result: Result, width: int = 80, top: int = 3) -> str:
+def render(result: Result, width: int = 80, top: int = _DEFAULT_TOP) -> str:
     model = result.model
     at_least = "" if model.complete else "partial: at least "
     shape = f"batch {model.batch}" if model.batch else ", ".join(map(dims, list(model.inputs.values())[:2]))
@@ -27,20 +28,35 @@ def render(result: Result, width: int = 80, top: int = 3) -> str:
         *wrapped(" ".join(result.advice.verdict), width, "bold"),
         "",
     ]
-    for run in result.runs:
+    for run in result.distinct_runs():
         lines += _run(result.model, run, width, top)
-    findings = result.advice.findings
-    if findings:
-        urgent = [finding for finding in findings if finding.topic in ("rejected", "qdq")]
-        shown = urgent[: 3 * top] or findings[:top]
-        more = f" ({len(findings) - len(shown)} more with --top or --html)" if len(findings) > len(shown) else ""
-        lines += ["", styled("Advice", "bold") + styled(more, "dim")]
-        for finding in shown:
-            lines += _finding(finding, width, explained=len(shown) <= top or finding is shown[0])
+    if twin := result.as_is_twin():
+        lines.append(styled("AS-IS ", "bold") + f"the same as {twin.precision.upper()}")
+    if result.advice.findings:
+        lines += _advice(result.advice.findings, width, top)
     lines.append("")
     for note in _notes(result):
         lines += wrapped(note, width, "dim")
     return "\n".join(lines)
+
+
+def _advice(findings: Sequence[Finding], width: int, top: int) -> Iterator[str]:
+    """A longer list than the default has each command too, once, and on one line so that it can be copied."""
+    urgent = [finding for finding in findings if finding.topic in ("rejected", "qdq")]
+    shown = urgent[: 3 * top] or findings[:top]
+    hidden = [f"{len(findings) - len(shown)} more"] if len(findings) > len(shown) else []
+    if top <= _DEFAULT_TOP and any(finding.command for finding in shown):
+        hidden.append("the commands")
+    yield ""
+    hint = f" ({' and '.join(hidden)} with --top or --html)" if hidden else ""
+    yield styled("Advice", "bold") + styled(hint, "dim")
+    printed = {""}
+    for finding in shown:
+        yield from _finding(finding, width, explained=len(shown) <= top or finding is shown[0])
+        if top > _DEFAULT_TOP and finding.command not in printed:
+            printed.add(finding.command)
+            yield from wrapped(f"{finding.purpose}:", width, "dim", "  ")
+            yield f"    {printable(finding.command)}"
 
 
 def _run(model: ModelSummary, run: Run, width: int, top: int) -> Iterator[str]:

@@ -6,6 +6,8 @@ import textwrap
 import click
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+NUMBER_AND_UNIT = re.compile(r"\b\d[\d.,]* (?:[µm]?s|[kMGT]?B)\b")
+_NO_BREAK = "\0"  # `printable` leaves none
 
 
 def printable(text: str) -> str:
@@ -28,4 +30,5 @@ def styled(text: str, style: str) -> str:
 
 def wrapped(text: str, width: int, style: str = "", indent: str = "", first: str | None = None) -> list[str]:
     wrapper = textwrap.TextWrapper(width, indent if first is None else first, indent, break_on_hyphens=False)
-    return [styled(line, style) for line in wrapper.wrap(printable(text))]
+    glued = NUMBER_AND_UNIT.sub(lambda match: match[0].replace(" ", _NO_BREAK), printable(text))
+    return [styled(line.replace(_NO_BREAK, " "), style) for line in wrapper.wrap(glued)]

@@ -315,6 +315,16 @@ class Result(Answer):
                 return run
         raise RooflineError(f"No {precision} run here; there is {', '.join(run.precision for run in self.runs)}.")
 
+    def as_is_twin(self) -> Run | None:
+        """The run that a graph in its own types only repeats, as a typed INT8 graph repeats its INT8 run."""
+        own = next((run for run in self.runs if run.precision == Precision.AS_IS and not run.measured), None)
+        return next((run for run in self.runs if own and run is not own and run.layers == own.layers), None)
+
+    def distinct_runs(self) -> list[Run]:
+        """Those that a report shows."""
+        repeats = self.as_is_twin() is not None
+        return [run for run in self.runs if not (repeats and run.precision == Precision.AS_IS)]
+
     def headline(self) -> str:
         return f"{self.model.name} on {self.hardware.name}. {' '.join(self.advice.verdict)}"
 

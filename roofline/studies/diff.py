@@ -181,9 +181,11 @@ def _time(run: Run, samples: int = 1) -> str:
 
 
 def _outcome(pair: _Pair) -> str:
-    direction = unsigned_percent(pair.change, measured=pair.measured) + (" slower" if pair.change > 0 else " faster")
+    size = unsigned_percent(pair.change, measured=pair.measured)
+    direction = f"{size} slower" if pair.change > 0 else "faster"
     against = f" than A {_in(pair.a)}" if pair.a.precision != pair.b.precision else ""
-    return f"{direction if _changed(pair) else 'no different'} {_in(pair.b)}{against}"
+    saved = f", taking {size} less time" if _changed(pair) and pair.change < 0 else ""
+    return f"{direction if _changed(pair) else 'no different'} {_in(pair.b)}{against}{saved}"
 
 
 def _in(run: Run) -> str:

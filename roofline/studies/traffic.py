@@ -59,7 +59,7 @@ def advise_ranges(
     profiles = tuple((_bound(a, min), _middle(group).shapes, _bound(b, max)) for a, group, b in zip(low, groups, high))
     return RangeAdvice(
         ranges=profiles,
-        reason=f"{reason} spent on shapes {_FAR:.0f}x or more from it in work.",
+        reason=f"{reason} spent on shapes with at least {_FAR:.0f} times its work, or at most 1/{_FAR:.0f} of it.",
     )
 
 

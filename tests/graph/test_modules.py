@@ -7,6 +7,7 @@ from roofline.graph.modules import modules_of, spellings
 from roofline.graph.resolve import resolve
 from roofline.paths import folded_module, path_of
 from tests.dynamo import dynamo_blocks
+from tests.models import model
 
 
 def modules(proto, scopes=None):
@@ -26,6 +27,14 @@ def test_weights_place_their_nodes_and_those_between():
         "node_relu_1": "h.1",
         "node_head": "head",
     }
+
+
+@pytest.mark.parametrize(("weight", "owner"), [("lm_head.weight", "y"), ("embed.weight", "e")])
+def test_a_tied_weight_places_the_node_that_it_is_named_for(weight, owner):
+    body = "e = Gather(w, ids) t = Transpose(w) y = MatMul(e, t)"
+    proto = model("(int64[4] ids) => (float[4,100] y)", body, w=(100, 8))
+    proto.graph.initializer[0].name = proto.graph.node[0].input[0] = proto.graph.node[1].input[0] = weight
+    assert modules(proto) == {owner: weight.removesuffix(".weight")}
 
 
 def test_a_recorded_scope_beats_a_guess():

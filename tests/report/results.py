@@ -7,7 +7,7 @@ from pathlib import Path
 
 import roofline
 from benches.recordings import counted
-from roofline.result.quantized import Accuracy, Measure, Quantized, Tradeoff
+from roofline.result.quantized import Accuracy, Ending, Measure, Measurement, Origin, Quantized, TimedEngine, Tradeoff
 from tests.models import EFFICIENTNET, RESNET50
 
 LLAMA = {
@@ -32,7 +32,23 @@ def _llm():
         return roofline.llm(config, "l4", prompt=1024, generate=256, batch=[1, 8, 64])
 
 
+def _engine(origin, layers, ms, **more):
+    return TimedEngine(
+        origin=origin,
+        quantized_layers=layers,
+        forecast_ms=2 - layers / 38,
+        measured_ms=ms,
+        build_s=40,
+        loss=None,
+        **more,
+    )
+
+
 def _quantized():
+    measure = Measure(name="top-1 accuracy", loss=0.005, low=0.002, high=0.009)
+    accuracy = Accuracy(
+        samples=500, loss=0.005, measure=measure.name, measures=(measure,), cosine=0.999, largest_error=0.3
+    )
     layers = [f"/backbone/stages.{i}/blocks.0/depthwise_convolution/Conv" for i in range(30)]
     return Quantized(
         verdict=("Wrote net.int8.onnx with 29 layers in INT8.",),
@@ -49,13 +65,20 @@ def _quantized():
             Tradeoff(int8_layers=30, forecast_ms=1.18, loss=0.024),
             Tradeoff(int8_layers=29, forecast_ms=1.234, loss=0.004, written=True),
         ),
-        accuracy=Accuracy(
-            samples=500,
-            loss=0.005,
-            measure="top-1 accuracy",
-            measures=(Measure(name="top-1 accuracy", loss=0.005, low=0.002, high=0.009),),
-            cosine=0.999,
-            largest_error=0.3,
+        accuracy=accuracy,
+        measurement=Measurement(
+            gpu="T4",
+            tensorrt="10.3",
+            engine_file=None,
+            measured_ms=1.317,
+            baseline_ms=2.104,
+            simulated=accuracy,
+            engines=(
+                _engine(Origin.BASELINE, 0, 2.104),
+                _engine(Origin.PLAN, 29, 1.317, written=True),
+                _engine(Origin.RIVAL, 30, None, failure="out of memory"),
+            ),
+            ending=Ending.COMPLETE,
         ),
         tolerance=0.01,
         trtexec="trtexec --onnx=net.int8.onnx --stronglyTyped",

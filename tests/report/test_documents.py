@@ -43,7 +43,7 @@ def test_size_llm_and_quantize_mark_their_choice(opened):
 
     assert result_of("size").smallest.removeprefix("Jetson ") in choice("size")
     assert "FP16 most that fits\t8\t" in choice("llm")  # 64 caches of 168 MB and 16 GB of weights pass 24 GB
-    assert choice("quantize").startswith("29 written\t1.2 ms")
+    assert choice("quantize").startswith("plan written\t29\t1.2 ms\t1.32 ms")
 
 
 def test_diff_folds_repeated_blocks_and_filters_the_slower(opened):

@@ -43,9 +43,9 @@ def scaled(result, **factors):
     ("factors", "change", "said"),
     [
         ({}, 0, "B is no different"),
-        ({"int8": 0.8}, -0.2, "20% faster in INT8, as it would be shipped"),
-        ({"fp32": 0.8}, -0.2, "20% faster in FP32"),
-        ({"int8": 0.8, "fp32": 1.1}, 0.1, "20% faster in INT8 (as shipped)"),
+        ({"int8": 0.8}, -0.2, "faster in INT8, taking 20% less time, as it would be shipped"),
+        ({"fp32": 0.8}, -0.2, "faster in FP32, taking 20% less time"),
+        ({"int8": 0.8, "fp32": 1.1}, 0.1, "faster in INT8, taking 20% less time (as shipped)"),
     ],
 )
 def test_every_precision_is_compared(resnet, factors, change, said):

@@ -3,6 +3,7 @@ const FIRST_ROWS = 25;
 const MORE_ROWS = 200;
 const PRINTED_ROWS = 300;
 const LONGEST_NAME = 150;
+const UNREMARKABLE = /uantizeLinear$|^(Reshape|Flatten|Squeeze|Unsqueeze|Identity|Cast)$/;
 const table = { sort: "time", descending: true, rows: FIRST_ROWS, open: new Set() };
 
 // Keeps both ends, and more of the last, where a name differs from its neighbours'.
@@ -63,12 +64,18 @@ function columns() {
 const isFolded = (row) => row.length > 1;
 const rowId = (row) => (isFolded(row) ? `block-${row[0].block}` : `layer-${row[0].index}`);
 
+// What is fused in it, where that is more than one operator.
+function operators(layer) {
+  const ops = [...new Set(layer.ops)].filter((op) => !UNREMARKABLE.test(op));
+  return ops.length > 1 ? `: ${ops.slice(0, 3).join(" + ")}${ops.length > 3 ? " + …" : ""}` : "";
+}
+
 function nameCell(row, limit) {
   const open = table.open.has(row[0].block);
   const copies = isFolded(row) && element("span", { class: "copies" }, ` ×${whole(row.length)} ${open ? "▾" : "▸"}`);
   return [
     element("button", { class: "link", id: rowId(row), "aria-expanded": isFolded(row) ? open : null }, breakable(foldedName(row)), copies),
-    element("small", {}, `${row[0].precision.toUpperCase()} ${FACETS.family.of(row[0])}`, element("span", { class: "limit-below" }, " · ", limit)),
+    element("small", {}, `${row[0].precision.toUpperCase()} ${FACETS.family.of(row[0])}${operators(row[0])}`, element("span", { class: "limit-below" }, " · ", limit)),
   ];
 }
 
