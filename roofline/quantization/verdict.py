@@ -190,7 +190,7 @@ def _how_it_was_judged(result: Quantized, checker: Checker | None) -> Iterator[s
             )
     if result.measurement:
         simulated = result.measurement.simulated
-        yield f"That is the engine's own loss. On the same samples, ONNX Runtime gives the model {simulated.loss:.2%}."
+        yield f"The loss is the engine's own. On the same samples, ONNX Runtime gives the model {simulated.loss:.2%}."
     labelled = [measure for measure in accuracy.measures if measure.fp32_value is not None]
     against = "the labels" if labelled else "the FP32 model's answers"
     hint = "" if result.task == TaskName.METRIC else " --task or --metric sets another measure."

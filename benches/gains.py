@@ -1,0 +1,229 @@
+"""What `quantize` gains on a GPU, on trained models. Each step is short, as GPU time is dear.
+
+    python -m benches.gains pack MODELS WRITTEN PACKED            no GPU
+    python -m benches.gains time PACKED [NAME...] [--rivals]      the default plans against FP16
+    python -m benches.gains measure MODEL SAMPLES PACKED          `--measure` against FP16 and both rivals
+    python -m benches.gains fp8 MODEL                             a transformer, which may lack its weights
+
+MODELS and WRITTEN are benches.repairs' two folders. `pack` copies their graphs with the scales but no weights, which
+take under 1 MB and decide the same kernels. The rivals are ModelOpt's placement and, on TensorRT 8, its own INT8.
+
+Engines are built one after another, for one fixed batch, with the timing cache that `measure` keeps: run `time` first,
+and `measure` finds its FP16 layers there. All of a model's engines are then timed in turns, in one process.
+"""
+
+import argparse
+import contextlib
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import onnx
+
+import roofline
+from roofline.graph.inputs import Sizes, build_shapes
+from roofline.graph.model import read_model
+from roofline.graph.ranges import ShapeRange
+from roofline.graph.resolve import resolve
+from roofline.live.bench import buildable
+from roofline.live.builder import BuildOptions
+from roofline.live.feeds import random_feeds
+from roofline.live.timing import executing
+from roofline.quantization.engines import this_machine
+from roofline.rewrite.load import open_model
+from roofline.terms import Precision
+from roofline.variants import Variants, guarded
+from roofline.work.count import count
+
+RESNETS = ("resnet18", "resnet50", "resnet50_timm")
+RUNS = ("default", "modelopt")
+TURNS = 3
+
+
+def without_weights(source, destination):
+    model = onnx.load(source)
+    for tensor in model.graph.initializer:
+        if len(tensor.dims) > 1 and len(tensor.raw_data) > 4096:
+            onnx.external_data_helper.set_external_data(tensor, "absent.bin")
+            tensor.ClearField("raw_data")
+    destination.write_bytes(model.SerializeToString())
+
+
+def pack(arguments):
+    arguments.packed.mkdir(exist_ok=True)
+    for run in RUNS:
+        for path in arguments.written.glob(f"*.{run}.onnx"):
+            original = arguments.models / path.name.replace(f".{run}.", ".")
+            for each in (path, original):
+                without_weights(each, arguments.packed / each.name)
+
+
+class Race:
+    """The engines of one model."""
+
+    def __init__(self, machine, arguments):
+        self.machine, self.arguments = machine, arguments
+        self.engines = {}  # each with the seconds that its build took
+        self.feeds = {}
+
+    def build(self, label, path, precision, pin=None, flags=()):
+        """In the form that the installed TensorRT takes, whichever it was written for."""
+        model, target = read_model(path), self.machine.target
+        graph = resolve(model, sizes_of(self.arguments))
+        variants = guarded(Variants(count(graph), pin))
+        if precision == Precision.INT8 and not variants.existing.quantizes:
+            print(f"{path.name} has no INT8.")
+            return
+        source = open_model(path, graph, allow_random=True)
+        graph_to_build, needs = buildable(source, variants.get(precision, target), variants, target.tensorrt)
+        options = BuildOptions(
+            profiles=[{name: (shape,) * 3 for name, shape in build_shapes(model, graph.inputs).items()}],
+            flags={*needs.flags, *flags},
+            fp32_layers=needs.fp32_layers,
+            optimization_level=self.arguments.level,
+        )
+        self.feeds = self.feeds or random_feeds(variants.flow)
+        started = time.monotonic()
+        try:
+            self.engines[label] = self.machine.tensorrt.build(graph_to_build, options), time.monotonic() - started
+        except roofline.RooflineError as error:
+            print(f"{label}: {error}", flush=True)
+
+    def build_rivals(self, original, name):
+        if (modelopt := self.arguments.packed / f"{name}.modelopt.onnx").exists():
+            self.build("ModelOpt's placement", modelopt, Precision.INT8)
+        if not self.machine.target.tensorrt.strong_typing:
+            with placeholder_ranges(self.machine.tensorrt):
+                self.build("TensorRT's own INT8", original, Precision.FP16, flags={"INT8"})
+
+    def report(self, name):
+        """Against the first engine."""
+        times = {label: [] for label in self.engines}
+        with contextlib.ExitStack() as stack:
+            loaded = {
+                label: stack.enter_context(executing(self.machine.tensorrt, self.machine.gpu, engine, self.feeds))
+                for label, (engine, _) in self.engines.items()
+            }
+            for _ in range(TURNS):
+                for label, execution in loaded.items():
+                    execution.warm_up(0.1)
+                    times[label].append(execution.latency().ms)
+        first = statistics.median(next(iter(times.values())))
+        for label, (_, build_s) in self.engines.items():
+            ms, spread = statistics.median(times[label]), max(times[label]) / min(times[label]) - 1
+            print(
+                f"| {name} | {label} | {ms:.4f} ms ±{spread / 2:.1%} | {first / ms:.2f}x | {build_s:.0f} s |",
+                flush=True,
+            )
+
+
+@contextlib.contextmanager
+def placeholder_ranges(tensorrt):
+    """With the INT8 flag and a range for every tensor, TensorRT 8 chooses the layers itself, as under trtexec."""
+    configure = tensorrt._config
+
+    def with_ranges(builder, network, options):
+        inputs = [network.get_input(index) for index in range(network.num_inputs)]
+        for tensor in [*inputs, *(layer.get_output(index) for layer in network for index in range(layer.num_outputs))]:
+            tensor.dynamic_range = -4, 4
+        return configure(builder, network, options)
+
+    tensorrt._config = with_ranges
+    try:
+        yield
+    finally:
+        tensorrt._config = configure
+
+
+def sizes_of(arguments):
+    dims = {name: int(size) for name, size in (each.split("=") for each in arguments.dim)}
+    return Sizes(batch=arguments.batch, dims=dims)
+
+
+def time_plans(arguments):
+    with this_machine(arguments.hw, None) as machine:
+        for name in arguments.names or RESNETS:
+            race, original = Race(machine, arguments), arguments.packed / f"{name}.onnx"
+            race.build("FP16", original, Precision.FP16)
+            race.build("quantize", arguments.packed / f"{name}.default.onnx", Precision.INT8)
+            if arguments.rivals:
+                race.build_rivals(original, name)
+            race.report(name)
+
+
+def measure(arguments):
+    model, sizes, started = read_model(arguments.model), sizes_of(arguments), {}
+    shapes = build_shapes(model, resolve(model, sizes).inputs)
+
+    def progress(step):
+        started.setdefault(step.partition(":")[0].partition(",")[0], time.monotonic())
+
+    with tempfile.TemporaryDirectory() as folder:
+        result = roofline.quantize(
+            arguments.model,
+            Path(folder, "written.onnx"),
+            hw=arguments.hw,
+            samples=arguments.samples,
+            preprocess=arguments.preprocess,
+            precision=arguments.precision,
+            tolerance=arguments.tolerance,
+            ranges=[ShapeRange(shapes, shapes, shapes)] if shapes else [],
+            measure=True,
+            optimization_level=arguments.level,
+            progress=progress,
+        )
+        after_fp16_s = time.monotonic() - started.get("Engine 2", time.monotonic())
+        engine = Path(folder, "written.engine").read_bytes()
+    print(*result.verdict, *result.notes, *result.measurement.engines, sep="\n")
+    print(f"After FP16 it took {after_fp16_s:.0f} s.", flush=True)
+    with this_machine(arguments.hw, None) as machine:
+        race = Race(machine, arguments)
+        race.build("FP16", arguments.model, Precision.FP16)
+        race.engines["--measure"] = engine, after_fp16_s
+        if arguments.packed:
+            race.build_rivals(arguments.model, arguments.model.stem)
+        race.report(arguments.model.stem)
+
+
+def fp8(arguments):
+    with this_machine(arguments.hw, None) as machine:
+        race = Race(machine, arguments)
+        race.build("FP16", arguments.model, Precision.FP16)
+        race.build("FP8 as planned", arguments.model, Precision.FP8)
+        race.build("FP8 in every product", arguments.model, Precision.FP8, pin={"MatMul": "fp8"})
+        race.report(arguments.model.stem)
+
+
+def parser():
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument("--hw", help="where the GPU cannot be identified")
+    shared.add_argument("--batch", type=int, default=32)
+    shared.add_argument("--dim", action="append", default=[], metavar="NAME=N")
+    shared.add_argument("--level", type=int, help="TensorRT's optimization level: 2 builds in half the time")
+    top = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    commands = top.add_subparsers(required=True)
+
+    def command(name, function, *paths):
+        added = commands.add_parser(name, parents=[shared])
+        added.set_defaults(function=function)
+        for path in paths:
+            added.add_argument(path, type=Path)
+        return added
+
+    command("pack", pack, "models", "written", "packed")
+    command("fp8", fp8, "model")
+    timing = command("time", time_plans, "packed")
+    timing.add_argument("names", nargs="*")
+    timing.add_argument("--rivals", action="store_true", help="TensorRT's own INT8 takes minutes to build")
+    measuring = command("measure", measure, "model", "samples")
+    measuring.add_argument("packed", type=Path, nargs="?", help="without it, no rival is built")
+    measuring.add_argument("--preprocess")
+    measuring.add_argument("--precision", default="int8")
+    measuring.add_argument("--tolerance", type=float, default=0.01)
+    return top
+
+
+if __name__ == "__main__":
+    given = parser().parse_args()
+    given.function(given)
