@@ -18,6 +18,7 @@ from roofline.layers.placement import Placement, computed_as, existing_placement
 from roofline.opspec import Trait
 from roofline.plan.cost import forecast_cost
 from roofline.plan.hazards import Hazard, fp16_hazards
+from roofline.plan.interface import Interface, interface_for
 from roofline.plan.pins import Pins, match_pins
 from roofline.plan.planner import WORTHWHILE, choose_plan, with_pins
 from roofline.scheme import Placer, Scheme
@@ -53,8 +54,10 @@ class Variant:
 
 
 class Variants:
-    def __init__(self, workload: Workload, pin: Mapping[str, str] | Pins | None = None) -> None:
-        self.flow = Flow(workload)
+    def __init__(
+        self, workload: Workload, pin: Mapping[str, str] | Pins | None = None, io: Mapping[str, DType] | None = None
+    ) -> None:
+        self.flow, self.io = Flow(workload, io), io
         self.existing = existing_placement(self.flow)
         asked = pin if isinstance(pin, Pins) else match_pins(self.flow, pin or {})
         self.pins = asked.holding(workload.graph.held, self.flow)
@@ -92,6 +95,11 @@ class Variants:
         packed = [node for node in self.flow.nodes if node.has(Trait.PACKED)]
         weights.update(DType.INT8 if node.attrs.get("bits") == 8 else DType.INT4 for node in packed)
         return weights.most_common(1)[0][0] if weights else None
+
+    def interface(self, io: DType) -> Interface:
+        """What `quantize --io` would change, as far as that is known with no samples."""
+        hazards = {node.name for nodes in fp16_hazards(self.flow).values() for node in nodes}
+        return interface_for(self.flow, io, self.pins.holding(Held(fp32=tuple(hazards)), self.flow).fp32)
 
     def runs_as_it_is(self, target: Target) -> bool:
         activations = {self.existing.dtype_of(edge) for edge in self.existing.activations}
@@ -188,7 +196,7 @@ def guarded(
     """
     guards = fp16_hazards(variants.flow) if guards is None else guards
     held = Held(fp16=tuple(moved_back), fp32=tuple(node.name for nodes in guards.values() for node in nodes))
-    return Variants(variants.flow.workload, variants.pins.holding(held, variants.flow))
+    return Variants(variants.flow.workload, variants.pins.holding(held, variants.flow), variants.io)
 
 
 def _planned_scheme(dtype: DType, target: Target) -> Scheme:

@@ -14,6 +14,7 @@ from roofline.graph.inputs import Sizes
 from roofline.graph.model import ModelSource, read_model
 from roofline.graph.ranges import ShapeRange, check_ranges
 from roofline.graph.resolve import resolve
+from roofline.plan.interface import Interface, parse_io
 from roofline.result.analysis import Result
 from roofline.scheme import parse_precisions
 from roofline.target.hardware import Hardware, HardwareSource, load_hardware
@@ -38,6 +39,7 @@ def analyze(
     values: Mapping[str, Sequence[float]] | None = None,
     ranges: Sequence[ShapeRange] = (),
     pin: Mapping[str, str] | None = None,
+    io: str | None = None,
     fusion: bool = True,
     profile: PathLike | None = None,
     layers: PathLike | None = None,
@@ -56,6 +58,9 @@ def analyze(
     hardware = load_hardware(hw)
     release = None if tensorrt is None else find_release(tensorrt)
     precisions = parse_precisions(precision) if precision else []
+    io_type = parse_io(io)
+    if io_type and model is None:
+        raise RooflineError("--io changes the ONNX model's inputs and outputs. Give the model.")
     recordings = []
     if any(given is not None for given in (profile, layers, log, trace, counters, latency_ms)):
         from roofline.analysis import recorded, review  # loading the readers takes as long as a small forecast
@@ -81,18 +86,19 @@ def analyze(
     if ranges:
         sizes = ranges[0].sizes("opt", sizes)
     graph = review.recorded_graph(parsed, sizes, recordings[0]) if recordings else resolve(parsed, sizes)
+    pins = pin or (recordings[0].pin if recordings else None)
+    interface = Variants(count(graph), pins).interface(io_type) if io_type else Interface()
     named = model if trtexec else _without_absolute_folder(model)
-    command = trtexec_line(named, parsed, graph, target.tensorrt, ranges)
+    command = trtexec_line(named, parsed, graph, target.tensorrt, ranges, interface.changed)
     del parsed  # it takes more memory than the graph, whose layers can use that
     release_freed_memory()
+    variants = Variants(count(graph), pins, interface.changed)
     if recordings:
-        variants = Variants(count(graph), pin or recordings[0].pin)
         result = review.review(variants, recordings, target, device, precisions)
     else:
-        variants = Variants(count(graph), pin)
         result = predict(variants, target, precisions, fusion=fusion)
     question = Question(named, hw, sizes, target.tensorrt, pin or {}, quantized=variants.own_quantized is not None)
-    return with_commands(_with_command(result, command, hardware), question)
+    return with_commands(_with_command(result, command, interface, hardware), question)
 
 
 def _without_absolute_folder(model: ModelSource) -> ModelSource:
@@ -102,8 +108,13 @@ def _without_absolute_folder(model: ModelSource) -> ModelSource:
     return model
 
 
-def _with_command(result: Result, command: Command, hardware: Hardware) -> Result:
-    model = replace(result.model, notes=(*result.model.notes, *command.warnings))
+def _with_command(result: Result, command: Command, interface: Interface, hardware: Hardware) -> Result:
+    model = replace(result.model, notes=(*result.model.notes, *_io_notes(interface), *command.warnings))
     ncu = ncu_line(command.run_engine, integrated=hardware.architecture == "orin" or "Jetson" in hardware.name)
     advice = replace(result.advice, trtexec=command.line, nsys=nsys_line(command.run_engine), ncu=ncu)
     return replace(result, model=model, advice=advice)
+
+
+def _io_notes(interface: Interface) -> list[str]:
+    changed = [f"With --io, {interface.summary()}."] if interface.changed else []
+    return [*changed, *interface.notes()]

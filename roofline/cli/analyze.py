@@ -20,6 +20,7 @@ def analyze(
     opt_shape: o.OptShape = None,
     max_shape: o.MaxShape = None,
     pin: o.Pin = None,
+    io: o.Io = None,
     no_fusion: Annotated[bool, o.option("--no-fusion", help="Show each node as a layer of its own.")] = False,
     profile: Annotated[
         Path | None, o.option("--profile", help="trtexec's profile or log, or `measure`'s folder.")
@@ -63,6 +64,7 @@ def analyze(
         **o.pins(shape, dim, value),
         ranges=o.ranges(min_shape, opt_shape, max_shape),
         pin=o.pinned(pin),
+        io=io,
         fusion=not no_fusion,
         profile=profile,
         layers=layers,

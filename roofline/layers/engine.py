@@ -37,8 +37,14 @@ class Engine:
         return layers
 
     def layers_of_input(self, tensor: Tensor, wanted: Wanted) -> list[Layer]:
-        layers = reformats(self.flow, tensor, "", (Format(tensor.dtype),), wanted)
+        layers = reformats(self.flow, tensor, "", (self._bound(tensor, Layout.PLAIN),), wanted)
         return [layer._replace(external=(tensor.name,)) for layer in layers]
+
+    def _bound(self, tensor: Tensor, layout: Layout) -> Format:
+        """Of an input or an output, which has this layout unless it is a 16-bit feature map."""
+        dtype = self.flow.bound_as(tensor)
+        is_linear = dtype in (DType.FP16, DType.BF16) and self.flow.is_laid_out_anew(tensor)
+        return Format(dtype, Layout.LINEAR if is_linear else layout)
 
     def layers_of_kernel(self, kernel: Kernel, placement: Placement, wanted: Sequence[Wanted]) -> list[Layer]:
         return self.layers_as(kernel, self.signatures.of(kernel, placement, wanted), wanted)
@@ -63,7 +69,7 @@ class Engine:
         built = self._built[signature, elsewhere]
         if (layer := built.get(kernel)) is None:
             layer = built[kernel] = self._layer(kernel, signature, elsewhere)
-        layers = [*before, *after] if _does_nothing(layer) else [*before, layer, *after]
+        layers = [*before, *after] if _does_nothing(kernel, layer) else [*before, layer, *after]
         return layers if kernel.trips == 1 else [each._replace(trips=kernel.trips) for each in layers]
 
     def _layer(self, kernel: Kernel, signature: Signature, elsewhere: tuple[Node, ...]) -> Layer:
@@ -98,10 +104,10 @@ class Engine:
             root = flow.root(output)
             if BITS[output.dtype] == 8 and flow.is_real(root):
                 wanted[root] |= {quantized_format(placement.dtype)}
+            elif root.dtype in FLOATS:
+                wanted[root] |= {self._bound(root, Layout.ANY)}
             else:
-                wanted[root] |= {
-                    Format(root.dtype if root.dtype in FLOATS else self.signatures.dtype(root), Layout.ANY)
-                }
+                wanted[root] |= {Format(self.signatures.dtype(root), Layout.ANY)}
         for node in self._outside:
             for source in flow.sources(node):
                 wanted[source] |= {Format(self.signatures.handed_as(source, placement))}
@@ -155,9 +161,10 @@ def _commutes(kernel: Kernel) -> bool:
     return alone and kernel.lead.has(Trait.COMMUTES) and kernel.family in (Family.CONCAT, Family.POOL)
 
 
-def _does_nothing(layer: Layer) -> bool:
+def _does_nothing(kernel: Kernel, layer: Layer) -> bool:
     """A Concat or Split in place, or a Cast to the type that the tensor already has in this run."""
     if layer.family in (Family.CONCAT, Family.SPLIT):
         return not layer.bytes
     casts = layer.family in (Family.POINTWISE, Family.REFORMAT) and not layer.vector_flops
-    return casts and len({operand.dtype for operand in layer.operands}) == 1
+    copies = casts and any(node.has(Trait.PICKS) for node in kernel.nodes)  # as the Concat of a KV cache after a Cast
+    return casts and not copies and len({operand.dtype for operand in layer.operands}) == 1

@@ -1,7 +1,8 @@
 """Who reads each tensor, once views and Q/DQ nodes, which hold no data of their own, are seen through."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from functools import cached_property
 
 from roofline.ir import Node, Tensor
 from roofline.opspec import Trait
@@ -13,7 +14,8 @@ _NOT_ON_MAPS = (Family.MOVE, Family.GATHER, Family.SCATTER, Family.MATMUL, Famil
 
 
 class Flow:
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, io: Mapping[str, DType] | None = None) -> None:
+        """`io` gives other types to inputs and outputs, by name."""
         self.workload = workload
         self.work = workload.work
         self.nodes: list[Node] = []  # all but the transparent ones
@@ -38,6 +40,20 @@ class Flow:
                 for source in self.sources(node):
                     self.readers[source].append(node)
         self.exits = {self.root(tensor) for tensor in workload.graph.outputs}
+        ends = (*workload.graph.inputs, *workload.graph.outputs)
+        self._bound = {self.root(tensor): io[tensor.name] for tensor in ends if tensor.name in io} if io else {}
+
+    def bound_as(self, tensor: Tensor) -> DType:
+        """The type in which the engine takes an input or gives an output."""
+        return self._bound.get(tensor, tensor.dtype)
+
+    def is_laid_out_anew(self, tensor: Tensor) -> bool:
+        """Whether an input or output needs a reformat even in 16 bits, where convolutions keep channels last."""
+        return len(tensor.shape) >= 4 and self._convolves and self.is_feature_map(tensor)
+
+    @cached_property
+    def _convolves(self) -> bool:
+        return any(self.family(node) in (Family.CONV, Family.DEPTHWISE) for node in self.nodes)
 
     def root(self, tensor: Tensor) -> Tensor:
         """The tensor that holds this one's data."""

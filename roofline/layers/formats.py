@@ -9,6 +9,7 @@ from roofline.terms import DType, Term
 class Layout(Term):
     PLAIN = "plain"  # what float kernels share
     BLOCKED = "blocked"  # a quantized convolution's blocks of channels, which it keeps even when it writes floats
+    LINEAR = "linear"  # of a model's own 16-bit feature maps, with channels first
     ANY = "any"  # of a reader that takes either
 
 

@@ -108,7 +108,7 @@ def _outline(flow: Flow, kernel: Kernel) -> Hashable:
     outline += kernel.macs, kernel.vector_flops, kernel.transcendentals, kernel.products, kernel.trips
     for access in (*kernel.inputs, *kernel.weights, *kernel.outputs):
         tensor = access.tensor
-        kind = tensor.constant, tensor in flow.producer, flow.is_real(tensor)
+        kind = tensor.constant, tensor in flow.producer, flow.is_real(tensor), flow.bound_as(tensor)
         outline.append((access.shape, access.elements, access.multiplied, tensor.dtype, tensor.size, kind))
     for access in kernel.outputs:
         tensor = access.tensor

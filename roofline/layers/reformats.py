@@ -37,10 +37,12 @@ def _missing(written: tuple[Format, ...], wanted: Wanted) -> tuple[Format, ...]:
 
 
 def _reason(flow: Flow, tensor: Tensor, writer: str, source: Format, want: Format) -> str:
+    if want.dtype == source.dtype and Layout.LINEAR in (source.layout, want.layout):
+        return f"the model's {'output' if writer else 'input'} has its channels first, and convolutions last"
     if not writer:
         return "the model's input is quantized" if want.quantized else f"the model's input is {source.dtype.upper()}"
     if want.dtype == source.dtype:
         return f"quantized and {want.dtype.upper()} convolutions lay channels out differently"
-    if want.dtype == tensor.dtype and tensor in flow.exits:
+    if want.dtype == flow.bound_as(tensor) and tensor in flow.exits:
         return f"the model's output is {want.dtype.upper()}"
     return f"{writer} writes {source.dtype.upper()}, and a reader wants {want.dtype.upper()}"

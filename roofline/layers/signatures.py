@@ -88,7 +88,7 @@ class Signatures:
             if dtype := _quantized_to(access, placement):
                 wants.append(quantized_format(dtype))
             elif tensor not in self.flow.producer and kernel.lead.has(Trait.CASTS):  # the graph converts its input
-                wants.append(Format(tensor.dtype, layout))
+                wants.append(Format(self.flow.bound_as(tensor), layout))
             elif self._is_library(kernel):
                 wants.append(Format(self.dtype(tensor, kernel.has_any(placement.fp32)), layout))
             else:
@@ -136,7 +136,8 @@ class Signatures:
         if quantized and len(quantized) == len(wanted):
             return tuple(quantized)
         converts_output = tensor in self.flow.exits and kernel.lead.has(Trait.CASTS) and not self.flow.readers[tensor]
-        return (*quantized, Format(tensor.dtype if converts_output else self.handed_as(tensor, placement)))
+        dtype = self.flow.bound_as(tensor) if converts_output else self.handed_as(tensor, placement)
+        return (*quantized, Format(dtype))
 
     def _weight_dtype(self, kernel: Kernel, access: Access, placement: Placement, wide: bool) -> DType:
         if stored := _stored_as(access, placement):

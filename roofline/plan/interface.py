@@ -1,6 +1,6 @@
 """The types of a model's inputs and outputs, under `--io`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from roofline.errors import RooflineError
@@ -17,11 +17,18 @@ class Interface:
     changed: dict[str, DType] = field(default_factory=dict)  # by the name of the input or output
     kept: tuple[str, ...] = ()  # those that were asked for in FP16, which would lose what FP32 holds
 
+    def summary(self) -> str:
+        dtype = next(iter(self.changed.values())).upper()
+        return f"{_listed(list(self.changed))} {'is' if len(self.changed) == 1 else 'are'} {dtype}"
+
     def notes(self) -> list[str]:
         if not self.kept:
             return []
-        names = ", ".join(self.kept[:4]) + (f" and {len(self.kept) - 4:,} more" if len(self.kept) > 4 else "")
-        return [f"Left in FP32, beside a node that is held in FP32 or as sizes or indices: {names}."]
+        return [f"Left in FP32, beside a node that is held in FP32 or as sizes or indices: {_listed(self.kept)}."]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4:,} more" if len(names) > 4 else "")
 
 
 def parse_io(io: str | None) -> DType | None:

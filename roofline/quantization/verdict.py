@@ -122,8 +122,7 @@ def _what_was_written(result: Quantized, conversion: Conversion) -> Iterator[str
         why = "" if conversion.refused else _why_unquantized(result)
         yield f"Wrote {result.output} in FP16, with no {name}{measured}.{why}"
     if result.retyped:
-        tensors, dtype = counted(len(result.retyped), "tensor"), next(iter(result.retyped.values()))
-        yield f"Its inputs and outputs changed type: {tensors} to {dtype.upper()}. Change the program that runs it too."
+        yield f"In it, {conversion.interface.summary()}, so the program that runs it must change too."
     if measurement:
         yield from what_was_measured(measurement)
     if conversion.refused:

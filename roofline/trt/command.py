@@ -6,7 +6,7 @@ Which release has which option is from samples/common/sampleOptions.cpp in NVIDI
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,9 +42,17 @@ def trtexec_line_of_file(path: PathLike, sizes: Sizes, release: Release, ranges:
 
 
 def trtexec_line(
-    source: ModelSource, model: Model, graph: Graph, release: Release, ranges: Sequence[ShapeRange] = ()
+    source: ModelSource,
+    model: Model,
+    graph: Graph,
+    release: Release,
+    ranges: Sequence[ShapeRange] = (),
+    io: Mapping[str, DType] | None = None,
 ) -> Command:
-    """`model` and `graph` are `source`, read and resolved. With no `ranges`, one is chosen for it."""
+    """`model` and `graph` are `source`, read and resolved. With no `ranges`, one is chosen for it.
+
+    `io` gives other types to inputs and outputs, by name.
+    """
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else "model.onnx"
     types = used_types(graph)
     warnings = list(unsupported(model, types, release))
@@ -56,18 +64,32 @@ def trtexec_line(
         ranges = [_covering(ranges)]
 
     steps = []
-    if not release.weak_typing and types == {DType.FP32} and not graph.held.fp32:  # no flag can ask for FP16
+    has_flags = release.weak_typing and not _needs_strong_typing(types, release)
+    formats = _format_options(graph, io, release) if io and has_flags else []
+    retyping = [f"--io={next(iter(io.values()))}"] if io and not formats else []
+    if retyping and not types <= {DType.FP32, DType.FP16}:
+        warnings.append(
+            "This line keeps the file's own inputs and outputs. Use `roofline quantize --io` on the float model."
+        )
+        retyping = []
+    if retyping or (
+        not release.weak_typing and types == {DType.FP32} and not graph.held.fp32
+    ):  # no flag can ask for it
         original, path = path, f"{path.removesuffix('.onnx')}.fp16.onnx"
         shapes = _shapes_option("--shape", ranges[0].opt if ranges else {})
-        steps.append(
-            ["roofline", "quantize", original, "--precision=fp16", f"--tensorrt={release.name}", *shapes, "-o", path]
-        )
+        options = ["--precision=fp16", *retyping, f"--tensorrt={release.name}", *shapes]
+        steps.append(["roofline", "quantize", original, *options, "-o", path])
+        types = {DType.FP16}
     words = ["tensorrt_rtx" if release.rtx else "trtexec", f"--onnx={path}", *_profile_options(ranges)]
     if release.weak_typing and _needs_strong_typing(types, release):
         words.append("--stronglyTyped")
     elif release.weak_typing:
         guarded = _guarded_layers(graph)
-        words += _precision_flags(types, release) + _guard_options([name for name in guarded if _is_spellable(name)])
+        words += (
+            _precision_flags(types, release)
+            + formats
+            + _guard_options([name for name in guarded if _is_spellable(name)])
+        )
         if unspellable := [name for name in guarded if not _is_spellable(name)]:
             warnings.append(
                 f"trtexec cannot hold {counted(len(unspellable), 'node')} in FP32, such as {unspellable[0]!r}, "
@@ -100,6 +122,20 @@ def _precision_flags(types: set[DType], release: Release) -> list[str]:
         "--fp16",
         *(f"--{dtype}" for dtype in (DType.INT8, DType.FP8, DType.INT4) if dtype in types & release.types),
     ]
+
+
+def _format_options(graph: Graph, io: Mapping[str, DType], release: Release) -> list[str]:
+    """Each lists all the tensors on its side, or one for all. None if trtexec 8 has no name for some type."""
+    names = {DType.FP32: "fp32", DType.FP16: "fp16", DType.INT32: "int32"}
+    names[DType.INT64] = "int64" if release.version >= (10, 0) else "int32"
+    words = []
+    for side, tensors in (("input", graph.inputs), ("output", graph.outputs)):
+        dtypes = [io.get(tensor.name, tensor.dtype) for tensor in tensors]
+        if not names.keys() >= set(dtypes):
+            return []
+        listed = dtypes if len(set(dtypes)) > 1 else dtypes[:1]
+        words.append(f"--{side}IOFormats={','.join(f'{names[dtype]}:chw' for dtype in listed)}")
+    return words
 
 
 def _guarded_layers(graph: Graph) -> list[str]:
