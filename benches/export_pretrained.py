@@ -43,6 +43,11 @@ class Logits(nn.Module):
         return self.model(ids, attention_mask=torch.ones_like(ids)).logits
 
 
+class Masked(Logits):
+    def forward(self, ids, mask):
+        return self.model(ids, attention_mask=mask).logits
+
+
 def detr(folder):
     from transformers import DetrForObjectDetection
 
@@ -62,6 +67,40 @@ def resnet18(folder):
     import timm
 
     export(timm.create_model("resnet18.a1_in1k", pretrained=True), 224, folder / "resnet18.onnx")
+
+
+def resnet50_timm(folder):
+    import timm
+
+    export(timm.create_model("resnet50.a1_in1k", pretrained=True), 224, folder / "resnet50_timm.onnx")
+
+
+def vit(folder):
+    from transformers import ViTForImageClassification
+
+    model = ViTForImageClassification.from_pretrained("google/vit-base-patch16-224", attn_implementation="eager")
+    export(Outputs(model, ["logits"]), 224, folder / "vit.onnx")
+
+
+def dinov2(folder):
+    from transformers import Dinov2Model
+
+    model = Dinov2Model.from_pretrained("facebook/dinov2-small", attn_implementation="eager")
+    export(Outputs(model, ["pooler_output"]), 224, folder / "dinov2.onnx", ("embedding",))
+
+
+def distilbert(folder):
+    from transformers import AutoModelForSequenceClassification
+
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    model = AutoModelForSequenceClassification.from_pretrained(name, attn_implementation="eager")
+    inputs = ["input_ids", "attention_mask"]
+    mask = torch.tensor([[1] * 60 + [0] * 4] * 2)
+    axes = {name: {0: "batch"} for name in (*inputs, "logits")}
+    names = {"input_names": inputs, "output_names": ["logits"], "opset_version": 17, "dynamo": False}
+    torch.onnx.export(
+        Masked(model).eval(), (mask, mask.clone()), folder / "distilbert.onnx", **names, dynamic_axes=axes
+    )
 
 
 def distilgpt2(folder):
@@ -126,6 +165,7 @@ def fashion(folder):
 
 
 if __name__ == "__main__":
-    exporters = {exporter.__name__: exporter for exporter in (detr, resnet50, resnet18, distilgpt2, fashion, garments)}
+    pretrained = (detr, resnet50, resnet50_timm, resnet18, vit, dinov2, distilbert, distilgpt2)
+    exporters = {exporter.__name__: exporter for exporter in (*pretrained, fashion, garments)}
     for name in sys.argv[2:]:
         exporters[name](Path(sys.argv[1]))

@@ -1,12 +1,17 @@
-"""What the repairs gain on trained weights: python -m benches.repairs FOLDER NAME [SAMPLES] [whole|default]
+"""`quantize` beside NVIDIA's ModelOpt, on trained weights and on test samples that neither saw.
 
-FOLDER is as benches.accuracy leaves it, with distilgpt2.onnx too. The test samples are the last, which `quantize`
-does not see. `whole` writes the whole plan in INT8, whatever it loses; `default` keeps the default tolerance.
+    python -m benches.repairs FOLDER OUT --modelopt PYTHON [--samples 300] [--models NAME...] [--runs RUN...]
+
+FOLDER is as benches.accuracy and benches.export_pretrained leave it. PYTHON has `nvidia-modelopt[onnx]`. The models
+stay in OUT as NAME.RUN.onnx, for `roofline measure` to time, and OUT/results.jsonl gets a line for each.
 """
 
+import argparse
+import json
+import re
+import resource
+import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,73 +20,131 @@ from PIL import Image
 from tokenizers import Tokenizer
 
 import roofline
+from benches import one_thread
 
 TEST = 200
-TEST_SEQUENCES = 16  # for a language model, which answers at every token
-TOKENS = 32
-PLANS = {
-    "resnet18": {"hw": "orin", "batch": 32},
-    "resnet50": {"hw": "h100", "batch": 32},
-    "minilm": {"hw": "t4", "batch": 32},
-    "distilgpt2": {"hw": "t4"},
+TOKENS = 64
+PLANS = {  # the device and the batch
+    "resnet18": ("h100", 32),
+    "resnet50": ("h100", 32),
+    "resnet50_timm": ("h100", 32),
+    "yolo": ("orin", 32),
+    "detr": ("orin", 8),
+    "dinov2": ("t4", 32),
+    "vit": ("t4", 32),
+    "distilbert": ("t4", 32),
 }
-TOLERANCES = {"whole": 1e9, "default": 0.01}
+ANY_LOSS = ("--tolerance", "1000000%")
+OPTIONS = {"plain": (*ANY_LOSS, "--no-repair"), "whole": ANY_LOSS, "default": ()}
+
+
+def read_images(folder):
+    pixels = np.array([Image.open(path).convert("RGB") for path in sorted(folder.iterdir())], np.float32) / 255
+    return pixels.transpose(0, 3, 1, 2)
 
 
 def read_inputs(folder, name):
-    if name == "minilm":
-        return dict(np.load(folder / "sentences.npz"))
-    if name == "distilgpt2":
-        tokenizer = Tokenizer.from_pretrained("distilbert/distilgpt2")
-        ids = tokenizer.encode((folder / "text.txt").read_text()).ids
-        return {"input_ids": np.reshape(ids[: 500 * TOKENS], (500, TOKENS))}
-    pixels = np.array([Image.open(path) for path in sorted((folder / "crops").iterdir())], np.float32) / 255
-    pixels = (pixels - np.float32([0.485, 0.456, 0.406])) / np.float32([0.229, 0.224, 0.225])
-    return {"images": pixels.transpose(0, 3, 1, 2)}
+    if name == "distilbert":
+        sentences = re.findall(r"[A-Z][a-z ,'\n]{40,200}\.", (folder / "text.txt").read_text())
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))  # BERT's uncased vocabulary
+        tokenizer.enable_padding(length=TOKENS)
+        tokenizer.enable_truncation(TOKENS)
+        encoded = tokenizer.encode_batch(list(dict.fromkeys(sentences)))
+        ids, masks = zip(*((each.ids, each.attention_mask) for each in encoded))
+        return {"input_ids": np.array(ids), "attention_mask": np.array(masks)}
+    if name == "yolo":
+        return {"images": read_images(folder / "shapes2")}
+    parts = ("detr200", "detrtest") if name == "detr" else ("crops",)
+    mean, deviation = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
+    return {"images": (np.concatenate([read_images(folder / part) for part in parts]) - mean) / deviation}
 
 
 def answers(path, inputs):
-    """With no optimization, so that Q/DQ pairs round as the graph says."""
+    """The first output. With no optimization, so that Q/DQ pairs round as the graph says."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(path, options)
-    for index in range(len(next(iter(inputs.values())))):
-        yield session.run(None, {name: values[index][None] for name, values in inputs.items()})[0]
+    count = len(next(iter(inputs.values())))
+    feeds = ({name: values[index][None] for name, values in inputs.items()} for index in range(count))
+    return np.concatenate([session.run(None, feed)[0] for feed in feeds]).astype(float)
 
 
-def compare(model, written, inputs):
-    """The logits are centred first: an offset that all share changes no answer, and would hide the error."""
-    error = size = 0.0
-    same = []
-    for expected, actual in zip(answers(model, inputs), answers(written, inputs)):
-        expected, actual = (each - each.mean(-1, keepdims=True, dtype=float) for each in (expected, actual))
-        error += np.square(expected - actual).sum()
-        size += np.square(expected).sum()
-        same.append(np.mean(expected.argmax(-1) == actual.argmax(-1)))
-    return f"relative error {np.sqrt(error / size):.4f}, top-1 agreement {np.mean(same):.1%}"
+def compare(name, expected, actual):
+    """Logits are centred first: an offset that all share changes no answer, and would hide the error."""
+    if name == "yolo":  # the scores, and the boxes of the anchors that find something
+        found = expected[:, 4:].max(1) >= 0.25
+        boxes = [each.transpose(0, 2, 1)[found, :4] for each in (expected, actual)]
+        return {"error": relative_error(expected[:, 4:], actual[:, 4:]), "box_error": relative_error(*boxes)}
+    if name == "dinov2":
+        return {"error": relative_error(expected, actual)}
+    error = relative_error(*(each - each.mean(-1, keepdims=True) for each in (expected, actual)))
+    return {"error": error, "changed_answers": round(np.mean(expected.argmax(-1) != actual.argmax(-1)), 4)}
 
 
-def main(folder, name, count=300, *modes):
-    model, inputs = folder / f"{name}.onnx", read_inputs(folder, name)
-    samples = {key: values[:-TEST][: int(count)] for key, values in inputs.items()}
-    test = {key: values[-(TEST_SEQUENCES if name == "distilgpt2" else TEST) :] for key, values in inputs.items()}
-    for mode in modes or TOLERANCES:
-        for repair in (True, False):
-            with tempfile.TemporaryDirectory() as scratch:
-                written, start = Path(scratch, "out.onnx"), time.process_time()
-                options = {"samples": samples, "tolerance": TOLERANCES[mode], "repair": repair, **PLANS[name]}
-                result = roofline.quantize(model, written, **options)
-                seconds = time.process_time() - start
-                print(
-                    f"{name}, {mode}, {[(each.name, len(each.places)) for each in result.repairs]}, {result.method}: "
-                    f"{len(result.int8_layers)} INT8 layers, {result.fp16_forecast_ms / result.forecast_ms:.2f}x, "
-                    f"{compare(model, written, test)}, {seconds:.0f} CPU s",
-                    *result.verdict[1:3],
-                    [(each.int8_layers, round(each.loss, 4)) for each in result.tradeoffs],
-                    sep="\n  ",
-                    flush=True,
-                )
+def relative_error(expected, actual):
+    return round(np.linalg.norm(expected - actual) / np.linalg.norm(expected), 4)
+
+
+def cpu_seconds(python, *arguments, log):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    with log.open("w") as file:
+        subprocess.run([python, one_thread.__file__, *map(str, arguments)], check=True, stdout=file, stderr=file)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return round(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
+
+
+def run_modelopt(python, model, samples, written, plan):
+    options = ["--onnx_path", model, "--calibration_data_path", samples, "--calibration_eps", "cpu"]
+    log = written.with_suffix(".log")
+    seconds = cpu_seconds(python, "modelopt.onnx.quantization", *options, "--output_path", written, log=log)
+    runs = roofline.analyze(written, hw=plan[0], batch=plan[1], precision=["fp16", "as-is"]).runs
+    return {"cpu_s": seconds, "forecast_gain": round(runs[0].ms / runs[1].ms, 2)}
+
+
+def run_ours(options, model, samples, written, plan):
+    report = written.with_suffix(".json")
+    options = [*options, "--hw", plan[0], "--batch", plan[1], "--samples", samples, "--json", report, "-o", written]
+    seconds = cpu_seconds(sys.executable, "roofline", "quantize", model, *options, log=written.with_suffix(".log"))
+    result = json.loads(report.read_text())
+    return {
+        "cpu_s": seconds,
+        "forecast_gain": round(result["fp16_forecast_ms"] / result["forecast_ms"], 2),
+        "int8_layers": len(result["int8_layers"]),
+        "reported_loss": round(result["accuracy"]["loss"], 4),
+        "repairs": [each["name"] for each in result["repairs"]],
+    }
+
+
+def bench(name, arguments):
+    model, inputs = arguments.folder / f"{name}.onnx", read_inputs(arguments.folder, name)
+    samples, test = arguments.out / f"{name}.npz", {key: values[-TEST:] for key, values in inputs.items()}
+    np.savez(samples, **{key: values[:-TEST][: arguments.samples] for key, values in inputs.items()})
+    if not (reference := arguments.out / f"{name}.fp32.npy").exists():
+        np.save(reference, answers(model, test))
+    for run in arguments.runs:
+        written = arguments.out / f"{name}.{run}.onnx"
+        if run == "modelopt":
+            figures = run_modelopt(arguments.modelopt, model, samples, written, PLANS[name])
+        else:
+            figures = run_ours(OPTIONS[run], model, samples, written, PLANS[name])
+        figures |= compare(name, np.load(reference), answers(written, test))
+        line = json.dumps({"model": name, "run": run, "samples": arguments.samples, **figures})
+        print(line, flush=True)
+        with (arguments.out / "results.jsonl").open("a") as file:
+            print(line, file=file)
+    samples.unlink()
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *sys.argv[2:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--modelopt", default=sys.executable)
+    parser.add_argument("--samples", type=int, default=300)
+    parser.add_argument("--models", nargs="+", choices=PLANS, default=list(PLANS))
+    parser.add_argument("--runs", nargs="+", choices=["modelopt", *OPTIONS], default=["modelopt", *OPTIONS])
+    given = parser.parse_args()
+    given.out.mkdir(exist_ok=True)
+    for each in given.models:
+        bench(each, given)

@@ -63,6 +63,14 @@ class Trait(Term):
     # Of its values.
     ELEMENTWISE = "elementwise"  # each output value comes from the input values at its place
     PICKS = "picks"  # it computes nothing: each output value is one of its data's, or lies between them
+    RESHAPES = "reshapes"  # its first input's values, in their order
+    HOMOGENEOUS = "homogeneous"  # f(s * x) = s * f(x) for s > 0, in its first input
+    SUMS = "sums"  # the same, where all its inputs take the factor, as in a sum or a maximum
+    SPATIAL = "spatial"  # it pools or resamples each channel of a feature map by itself, and is homogeneous
+    WEIGHS = "weighs"  # each output channel is a sum of input channels, weighted by its second input
+    GATES = "gates"  # its result is what a gated unit multiplies by
+    ENDS_AFFINE = "ends affine"  # a norm that ends by multiplying by its second input, and adding any third
+    PER_CHANNEL = "per channel"  # those run along axis 1, not along the last axes
     CASTS = "casts"
     RANDOM = "random"  # never constant, whatever its inputs
     READS_SHAPE = "reads shape"  # of its input, and not its values

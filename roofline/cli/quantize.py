@@ -34,7 +34,9 @@ def quantize(
         str | None, o.option("--metric", metavar="FILE.py:FUNCTION", help="Judge by your own function.")
     ] = None,
     tolerance: Annotated[str, o.option("--tolerance", help="The accuracy that may be lost.")] = "1%",
-    method: Annotated[str | None, o.option("--method", "--calibration", help="minmax, entropy or percentile.")] = None,
+    method: Annotated[
+        str | None, o.option("--method", "--calibration", help="sensitivity, minmax, entropy or percentile.")
+    ] = None,
     percentile: Annotated[float | None, o.option("--percentile", help="For that method: 99.99 by default.")] = None,
     no_repair: Annotated[
         bool, o.option("--no-repair", help="Neither rescale channels nor round weights to cancel errors.")

@@ -23,7 +23,7 @@ def _fused_conv_shapes(node: Node) -> list[Form]:
     return [like(x, (x.shape[0], filters, *window_positions(node, x.shape[2:], window)))]
 
 
-@register("Conv", check=_check_conv, uses=BIASED, traits=[Trait.HEAVY, Trait.INT8])
+@register("Conv", check=_check_conv, uses=BIASED, traits=[Trait.HEAVY, Trait.INT8, Trait.WEIGHS])
 @register("ConvInteger", uses=(Use.FACTOR, Use.FACTOR), rest=Use.SETTING, traits=[Trait.HEAVY, Trait.INTEGER])
 @register("QLinearConv", uses=(*QLINEAR, Use.BIAS), traits=[Trait.HEAVY, Trait.INTEGER])
 @register("DeformConv", uses=(Use.FACTOR, Use.FACTOR, Use.DATA, Use.BIAS), traits=[Trait.HEAVY])

@@ -58,8 +58,8 @@ def _qgemm_shapes(node: Node) -> list[Form]:
     return [like(node.inputs[1] if zero is ABSENT else zero, _product_shape(node))]
 
 
-@register("MatMul", uses=BIASED, traits=[Trait.HEAVY, Trait.INT8])
-@register("Gemm", check=_check_gemm, uses=BIASED, traits=[Trait.HEAVY, Trait.INT8])
+@register("MatMul", uses=BIASED, traits=[Trait.HEAVY, Trait.INT8, Trait.WEIGHS])
+@register("Gemm", check=_check_gemm, uses=BIASED, traits=[Trait.HEAVY, Trait.INT8, Trait.WEIGHS])
 @register("MatMulInteger", uses=(Use.FACTOR, Use.FACTOR), rest=Use.SETTING, traits=[Trait.HEAVY, Trait.INTEGER])
 @register("QLinearMatMul", uses=QLINEAR, traits=[Trait.HEAVY, Trait.INTEGER])
 @register("FusedMatMul", "FusedGemm", domain=MICROSOFT, shapes=_product_shapes, uses=BIASED)

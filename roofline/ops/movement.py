@@ -13,6 +13,7 @@ from roofline.terms import DType, Family
 from roofline.units import dims
 
 _PICKS = [Trait.PICKS]
+_RESHAPES = [*_PICKS, Trait.RESHAPES]
 
 
 def _check_reshape(node: Node) -> None:
@@ -25,9 +26,10 @@ def _dropout_shapes(node: Node) -> list[Form]:
     return [like(node.inputs[0]), Form(DType.BOOL, node.inputs[0].shape)]
 
 
-@register("Reshape", check=_check_reshape, fold=reshaped, uses=(Use.DATA, Use.SHAPE), traits=_PICKS)
-@register("Squeeze", "Unsqueeze", fold=reshaped, uses=(Use.DATA, Use.SHAPE), traits=_PICKS)
-@register("Flatten", "Identity", fold=reshaped, traits=_PICKS)
+@register("Reshape", check=_check_reshape, fold=reshaped, uses=(Use.DATA, Use.SHAPE), traits=_RESHAPES)
+@register("Squeeze", "Unsqueeze", fold=reshaped, uses=(Use.DATA, Use.SHAPE), traits=_RESHAPES)
+@register("Flatten", fold=reshaped, traits=_RESHAPES)
+@register("Identity", fold=reshaped, traits=[*_RESHAPES, Trait.HOMOGENEOUS])
 @register(
     "Dropout", shapes=_dropout_shapes, uses=[Use.DATA], rest=Use.SETTING, traits=[Trait.PICKS, Trait.PARTIAL_SHAPES]
 )

@@ -27,13 +27,15 @@ def _skip_layer_norm_shapes(node: Node) -> list[Form]:
 
 
 _ANY_SIZE = [Trait.PARTIAL_SHAPES]
+_AFFINE = [*_ANY_SIZE, Trait.ENDS_AFFINE]
 
 register("LpNormalization")(_norm(3))
-register("RMSNormalization")(_norm(4))
+register("RMSNormalization", traits=[Trait.ENDS_AFFINE])(_norm(4))
 register("SimplifiedLayerNormalization", shapes=_layer_norm_shapes, traits=_ANY_SIZE)(_norm(4))
 register("MeanVarianceNormalization", shapes=same_shape, traits=_ANY_SIZE)(_norm(5))
-register("LayerNormalization", shapes=_layer_norm_shapes, traits=_ANY_SIZE)(_norm(7))
-register("InstanceNormalization", "GroupNormalization", shapes=same_shape, traits=_ANY_SIZE)(_norm(7))
+register("LayerNormalization", shapes=_layer_norm_shapes, traits=_AFFINE)(_norm(7))
+register("InstanceNormalization", shapes=same_shape, traits=[*_AFFINE, Trait.PER_CHANNEL])(_norm(7))
+register("GroupNormalization", shapes=same_shape, traits=_ANY_SIZE)(_norm(7))
 register("GroupNorm", domain=MICROSOFT, shapes=same_shape)(_norm(7))
 register("SkipSimplifiedLayerNormalization", domain=MICROSOFT, shapes=_skip_layer_norm_shapes)(_norm(5))
 register("SkipLayerNormalization", domain=MICROSOFT, shapes=_skip_layer_norm_shapes)(_norm(8))
@@ -59,7 +61,8 @@ def local_response_norm(node: Node) -> Work:
     return Work(vector_flops=(2 * window + 3) * node.outputs[0].size)
 
 
-@register("Softmax", "LogSoftmax")
+@register("Softmax", traits=[Trait.GATES])
+@register("LogSoftmax")
 @register("QLinearSoftmax", domain=MICROSOFT, shapes=same_shape, traits=[Trait.INTEGER])
 def softmax(node: Node) -> Work:
     return Work(vector_flops=SOFTMAX_FLOPS * node.inputs[0].size, family=Family.SOFTMAX)

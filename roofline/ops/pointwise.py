@@ -47,9 +47,9 @@ def _comparison_shapes(node: Node) -> list[Form]:
 
 
 # Arithmetic.
-_pointwise("Add", 1, Trait.AFFINE, Trait.JOINS, Trait.INT8, fold=_by(np.add))
-_pointwise("Sub", 1, Trait.AFFINE, fold=_by(np.subtract))
-_pointwise("Mul", 1, Trait.AFFINE, Trait.SCALES, Trait.INT8, fold=_by(np.multiply))
+_pointwise("Add", 1, Trait.AFFINE, Trait.JOINS, Trait.SUMS, Trait.INT8, fold=_by(np.add))
+_pointwise("Sub", 1, Trait.AFFINE, Trait.SUMS, fold=_by(np.subtract))
+_pointwise("Mul", 1, Trait.AFFINE, Trait.SCALES, Trait.GATES, Trait.INT8, fold=_by(np.multiply))
 _pointwise("Div", 1, Trait.AFFINE, Trait.SCALES, fold=_divide)
 _pointwise("Mod", 1, fold=_modulo)
 _pointwise("Pow", 1, fold=_by(np.power))
@@ -61,7 +61,7 @@ _pointwise("Reciprocal", 1, fold=_by(np.reciprocal))
 _pointwise("Floor", 1, fold=_by(np.floor))
 _pointwise("Ceil", 1, fold=_by(np.ceil))
 _pointwise("Round", 1, fold=_by(np.round))
-_pointwise("BatchNormalization", 2, Trait.AFFINE, Trait.INT8)
+_pointwise("BatchNormalization", 2, Trait.AFFINE, Trait.ENDS_AFFINE, Trait.PER_CHANNEL, Trait.INT8)
 _pointwise("DequantizePacked", 2)
 
 # Comparisons, logic and bits.
@@ -78,7 +78,7 @@ _pointwise("Xor", 1, fold=_by(np.logical_xor))
 _pointwise("IsInf IsNaN BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor", 1)
 
 # Changes of type.
-_pointwise("Cast", 0, Trait.CASTS, Trait.AFFINE, fold=reshaped)
+_pointwise("Cast", 0, Trait.CASTS, Trait.AFFINE, Trait.HOMOGENEOUS, fold=reshaped)
 _pointwise("CastLike", 0, Trait.CASTS, Trait.AFFINE, fold=reshaped, uses=(Use.DATA, Use.SETTING))
 _pointwise("BitCast Pack Unpack", 0)
 
@@ -89,21 +89,22 @@ _pointwise("Expm1 Log1p Sin Cos Tan Sinh Cosh", 1, transcendentals=1)
 _pointwise("Erf Asin Acos Atan Asinh Acosh Atanh", 1, transcendentals=2)
 
 # Activations.
-_pointwise("Relu", 1, Trait.CLAMPS, Trait.INT8, fold=lambda node, x: np.maximum(x, 0))
+_pointwise("Relu", 1, Trait.CLAMPS, Trait.HOMOGENEOUS, Trait.INT8, fold=lambda node, x: np.maximum(x, 0))
 _pointwise("Clip", 2, Trait.CLAMPS, Trait.INT8, fold=_clip)
 _pointwise("ThresholdedRelu", 1)
-_pointwise("LeakyRelu", 2, Trait.INT8)
-_pointwise("PRelu Shrink", 2)
+_pointwise("LeakyRelu", 2, Trait.HOMOGENEOUS, Trait.INT8)
+_pointwise("PRelu", 2, Trait.HOMOGENEOUS)
+_pointwise("Shrink", 2)
 _pointwise("Softsign", 3)
-_pointwise("HardSigmoid", 4, Trait.INT8)
+_pointwise("HardSigmoid", 4, Trait.GATES, Trait.INT8)
 _pointwise("HardSwish", 5, Trait.INT8)
-_pointwise("Sigmoid Tanh", 1, Trait.INT8, transcendentals=1)
-_pointwise("Swish", 2, transcendentals=1)
+_pointwise("Sigmoid Tanh", 1, Trait.GATES, Trait.INT8, transcendentals=1)
+_pointwise("Swish", 2, Trait.GATES, transcendentals=1)
 _pointwise("Elu SwiGLU", 3, transcendentals=1)
 _pointwise("Celu Selu", 4, transcendentals=1)
 _pointwise("Softplus", 3, transcendentals=2)
 _pointwise("Mish", 5, transcendentals=2)
-_pointwise("Gelu", 5, transcendentals=_GELU)
+_pointwise("Gelu", 5, Trait.GATES, transcendentals=_GELU)
 _pointwise("GeGLU", 6, transcendentals=_GELU)
 
 
@@ -140,9 +141,9 @@ def _by_pairs(function: Callable[..., Any]) -> FoldRule:
     return lambda node, *values: functools.reduce(function, values)
 
 
-@register("Sum", fold=_by_pairs(np.add), traits=[Trait.ELEMENTWISE, Trait.JOINS])
-@register("Min", fold=_by_pairs(np.minimum), traits=[Trait.ELEMENTWISE, Trait.JOINS])
-@register("Max", fold=_by_pairs(np.maximum), traits=[Trait.ELEMENTWISE, Trait.JOINS])
+@register("Sum", fold=_by_pairs(np.add), traits=[Trait.ELEMENTWISE, Trait.JOINS, Trait.SUMS])
+@register("Min", fold=_by_pairs(np.minimum), traits=[Trait.ELEMENTWISE, Trait.JOINS, Trait.SUMS])
+@register("Max", fold=_by_pairs(np.maximum), traits=[Trait.ELEMENTWISE, Trait.JOINS, Trait.SUMS])
 def variadic(node: Node) -> Work:
     return Work(vector_flops=(len(node.inputs) - 1) * node.outputs[0].size, family=Family.POINTWISE)
 

@@ -9,6 +9,7 @@ from roofline.opspec import ContradictionError, Trait, Use, Work
 from roofline.terms import Family
 
 # Before it, their definitions keep a last window that starts in the padding. No runtime does.
+_PLAIN = [Trait.INT8, Trait.SPATIAL]
 _SOUND_OPSET = 22
 
 
@@ -28,8 +29,8 @@ def _quantized_shapes(node: Node) -> list[Shape]:
     return [(shape[0], *pooled, shape[-1]) if node.attrs.get("channels_last") else (*shape[:2], *pooled)]
 
 
-@register("MaxPool", opset=_SOUND_OPSET, check=check_window_fits, traits=[Trait.PICKS, Trait.INT8, Trait.COMMUTES])
-@register("AveragePool", opset=_SOUND_OPSET, check=check_window_fits, traits=[Trait.INT8])
+@register("MaxPool", opset=_SOUND_OPSET, check=check_window_fits, traits=[*_PLAIN, Trait.PICKS, Trait.COMMUTES])
+@register("AveragePool", opset=_SOUND_OPSET, check=check_window_fits, traits=_PLAIN)
 @register(
     "QLinearAveragePool",
     domain=MICROSOFT,
@@ -52,8 +53,8 @@ def lp_pool(node: Node) -> Work:
     return Work(vector_flops=2 * pool(node).vector_flops, family=Family.POOL)
 
 
-@register("GlobalMaxPool", traits=[Trait.PICKS, Trait.INT8])
-@register("GlobalAveragePool", traits=[Trait.INT8])
+@register("GlobalMaxPool", traits=[*_PLAIN, Trait.PICKS])
+@register("GlobalAveragePool", traits=_PLAIN)
 @register(
     "QLinearGlobalAveragePool",
     domain=MICROSOFT,

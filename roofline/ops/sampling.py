@@ -38,8 +38,10 @@ def _resize_shapes(node: Node) -> list[list[int]] | None:
     return _scaled(node, scales) if scales is not None and scales.size else None
 
 
-@register("Resize", shapes=_resize_shapes, uses=[Use.DATA], rest=Use.SHAPE, traits=[Trait.PICKS, Trait.INT8])
-@register("Upsample", shapes=_resize_shapes, uses=[Use.DATA], rest=Use.SHAPE, traits=[Trait.PICKS])
+@register(
+    "Resize", shapes=_resize_shapes, uses=[Use.DATA], rest=Use.SHAPE, traits=[Trait.PICKS, Trait.INT8, Trait.SPATIAL]
+)
+@register("Upsample", shapes=_resize_shapes, uses=[Use.DATA], rest=Use.SHAPE, traits=[Trait.PICKS, Trait.SPATIAL])
 def resize(node: Node) -> Work:
     x, y = node.inputs[0], node.outputs[0]
     along = _taps(node.attrs.get("mode", "nearest"))

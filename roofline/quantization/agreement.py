@@ -8,6 +8,7 @@ from roofline.errors import RooflineError
 from roofline.ir import Array
 from roofline.quantization.check import Checker
 from roofline.quantization.runtime import Optimization, Session
+from roofline.quantization.simulation import with_ready_weights
 from roofline.rewrite.editable import Editable
 
 _COMPARED = 4  # samples whose values are compared
@@ -28,14 +29,14 @@ def require_default_session(model: Editable, original: Editable, checker: Checke
 def _fault(model: Editable, original: Editable, checker: Checker) -> str | None:
     samples = list(itertools.islice(checker.calibration_samples(), _COMPARED))
     expected = list(map(Session(original).run, samples))
-    exact = Session(model, Optimization.NONE)
+    exact = Session(with_ready_weights(model), Optimization.NONE)
     try:
         default = Session(model, Optimization.DEFAULT)
         outputs = (zip(right, exact.run(sample), default.run(sample)) for right, sample in zip(expected, samples))
         if all(_is_as_close(*output) for output in itertools.chain.from_iterable(outputs)):
             return None
         # Integer kernels round otherwise, which may move a box or reorder a list and still lose nothing.
-        before, after = (checker.rank("Checking a default session", each, {}, _JUDGED) for each in (exact, default))
+        before, after = (checker.rank("Checking a default session", each, _JUDGED) for each in (exact, default))
     except RooflineError as error:
         return str(error)
     if after <= 2 * before + max(checker.judge.tolerance, _SLACK):

@@ -32,7 +32,7 @@ def read_cache(path: PathLike, model_digest: str, tensors: Collection[str]) -> C
         calibration = msgspec.json.decode(text, type=Calibration)
     except msgspec.MsgspecError as error:
         raise RooflineError(f"{path} is not a calibration cache: {error}.") from error
-    if calibration.format not in (CACHE_FORMAT, REPAIRED_FORMAT):
+    if not CACHE_FORMAT <= calibration.format <= REPAIRED_FORMAT:
         raise RooflineError(
             f"{path} has format {calibration.format}; this release reads up to {REPAIRED_FORMAT}. Upgrade roofline."
         )

@@ -1,18 +1,11 @@
-"""The ranges of a model's tensors over its samples."""
+"""What calibrating a model finds, which is also what its cache holds."""
 
-from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from roofline.errors import RooflineError
-from roofline.quantization.histogram import Histogram
-from roofline.quantization.runtime import Probe
-from roofline.quantization.samples import Sample
-from roofline.rewrite.editable import Editable
-
+BY_EFFECT = "sensitivity"  # the method that sets each limit by its effect on the outputs
+METHODS = (BY_EFFECT, "minmax", "entropy", "percentile")
 CACHE_FORMAT = 1
-REPAIRED_FORMAT = 2  # a release that knows no repairs must refuse a cache that has them
+REPAIRED_FORMAT = 3  # a release must refuse a cache whose repairs it does not know
 HUGE = 3.4e38  # stands for infinity, which JSON lacks
 
 
@@ -21,8 +14,10 @@ class Repairs:
     """All that it takes to change the weights again, with no samples."""
 
     factors: dict[str, list[float]] = field(default_factory=dict)  # that divide each stream's channels
-    means: dict[str, list[float]] = field(default_factory=dict)  # of the channels that each product reads
-    # The user's own graph's, where the factors make them differ.
+    shifts: bool = False  # whether Relus are shifted, wherever the plan allows it
+    moves: dict[str, bytes] = field(default_factory=dict)  # of each product's weights, from their nearest steps
+    means: dict[str, list[float]] = field(default_factory=dict)  # in place of those, in format 2: of its input channels
+    # The user's own graph's, where the repairs make them differ.
     own_limits: dict[str, float] = field(default_factory=dict)
     own_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     losses: tuple[float, float] | None = None  # of the fastest plan, without the repairs and with them
@@ -41,10 +36,11 @@ class Calibration:
     samples: str = ""  # a digest of those that calibrated; the first release kept none
     percentile: float | None = None  # for that method
     repairs: Repairs = field(default_factory=Repairs)  # `limits` and `ranges` are those of the repaired model
+    sensitivity: dict[str, float] = field(default_factory=dict)  # each node's estimated loss, up to one factor
 
     @property
     def is_repaired(self) -> bool:
-        return bool(self.repairs.factors or self.repairs.means)
+        return bool(self.repairs.factors or self.repairs.shifts or self.repairs.moves or self.repairs.means)
 
     def unrepaired(self) -> "Calibration":
         """Of the user's own graph."""
@@ -54,39 +50,5 @@ class Calibration:
         )
 
     def all_limits(self) -> dict[str, float]:
-        """A tensor that has no histogram gets its whole range."""
+        """A tensor that has no limit gets its whole range."""
         return {name: max(-low, high) for name, (low, high) in self.ranges.items()} | self.limits
-
-
-def calibrate(
-    model: Editable,
-    samples: Iterable[Sample],
-    quantizable: Collection[str],
-    watched: Collection[str],
-    methods: Sequence[str],
-    percentile: float,
-) -> list[Calibration]:
-    """One for each method, from one pass: histograms of the `quantizable` tensors, and extremes of those `watched`."""
-    probe = Probe(model, quantizable, watched)
-    watched = probe.watched
-    histograms = {name: Histogram() for name in quantizable}
-    low, high = np.full(len(watched), HUGE), np.full(len(watched), -HUGE)
-    for sample in samples:
-        found = probe.run(sample)
-        low, high = np.fmin(low, found.lows), np.fmax(high, found.highs)
-        for name, values in found.values.items():
-            if not np.isfinite(values).all():
-                raise RooflineError(f"On a sample from {sample.file}, the FP32 model's {name!r} is NaN or infinite.")
-            histograms[name].add(values)
-    extremes = zip(watched, low.tolist(), high.tolist())
-    ranges = {name: (max(a, -HUGE), min(b, HUGE)) for name, a, b in extremes if a <= b}
-    return [
-        Calibration(
-            model="",
-            method=method,
-            limits={name: histogram.limit(method, percentile) for name, histogram in histograms.items()},
-            ranges=ranges,
-            percentile=percentile if method == "percentile" else None,
-        )
-        for method in methods
-    ]

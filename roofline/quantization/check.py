@@ -13,18 +13,20 @@ import numpy as np
 from roofline.errors import RooflineError
 from roofline.ir import Array, Node, Tensor
 from roofline.layers.flow import Flow
-from roofline.quantization.feeds import Feed
 from roofline.quantization.judge import Judge, Judgement, Record
 from roofline.quantization.runtime import Optimization, Runner, Session
 from roofline.quantization.samples import Sample
 from roofline.quantization.sets import Progress, Sets, Subset
+from roofline.quantization.simulation import with_ready_weights
 from roofline.quantization.tasks.task import Examples, Output, Outputs, Task
 from roofline.result.quantized import Accuracy
 from roofline.rewrite.editable import Editable
 from roofline.terms import Family
 
-_EXAMPLES = 16  # calibration samples that tell the task, and rank the layers
+_EXAMPLES = 16  # calibration samples that tell the task
 _EXAMPLE_BYTES = 256 << 20
+_FIRST_LOOK = 32  # samples that compare repairs, and that may rule a plan out
+_HOPELESS = 2  # tolerances
 _PICKING_BYTES = 4 << 30  # on disk
 _AFTER_A_HEAD = ("Softmax", "LogSoftmax", "Sigmoid", "Add", "Cast", "Resize", "Transpose")
 _COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -44,13 +46,14 @@ class Checker:
     ) -> None:
         self.sets, self.progress, self._store = sets, progress, folder / "picking"
         self._reference = Session(reference)
+        self.outputs = self._reference.outputs
         first = reference.graph.inputs[0].shape
         self._copies = first[0] if first and isinstance(first[0], int) else 1  # of each sample, in a fixed batch
-        self._examples = list(self._answered(sets.calibrating.first(_EXAMPLES), _EXAMPLE_BYTES))
+        self.examples = list(self._answered(sets.calibrating.first(_EXAMPLES), _EXAMPLE_BYTES))
         labelled = sets.certifying.first(_EXAMPLES).read("Reading labels", progress)
         # Only their labels are kept, which say what the task is and nothing of how well a plan does.
         labels = [sample.label for sample in labelled if sample.label is not None]
-        examples = _examples(flow, self._reference.outputs, self._examples)
+        examples = _examples(flow, self.outputs, self.examples)
         self.judge = make_judge(replace(examples, validation_labels=labels))
         self.picked = 0  # how many samples picked the plan
 
@@ -61,33 +64,38 @@ class Checker:
     def calibration_samples(self) -> Iterator[Sample]:
         return map(self._with_checked_label, self.sets.calibrating.read("Calibrating", self.progress))
 
-    def rank(self, step: str, session: Runner, switches: Feed, count: int) -> float:
-        return self.judge.estimate(self._records(step, session, switches, iter(self._examples[:count])))
+    def rank(self, step: str, session: Runner, count: int) -> float:
+        return self.judge.estimate(self._records(step, session, iter(self.examples[:count])))
 
-    def compare(self, step: str, session: Runner, switches: Feed, count: int) -> float:
-        """Like `rank`, but on samples that pick the plan: nothing was fitted to them."""
-        return self.judge.estimate(self._records(step, session, switches, islice(self._picking(), count)))
+    def compare(self, step: str, model: Editable) -> float:
+        """Like `rank`, but on some of the samples that pick the plan: nothing was fitted to them."""
+        session = _converted(model)
+        return self.judge.estimate(self._records(step, session, islice(self._picking(), _FIRST_LOOK)))
 
-    def pick(self, step: str, session: Runner, switches: Feed) -> Judgement:
-        return self.judge.judge(self._records(step, session, switches, self._picking()))
+    def pick(self, step: str, session: Runner) -> Judgement:
+        return self.judge.judge(self._records(step, session, self._picking()))
 
     def pick_model(self, model: Editable) -> Judgement:
-        return self.pick("Checking the plan", _converted(model), {})
+        """It stops early for a model that is far beyond the tolerance."""
+        records = self._records("Trying a plan", _converted(model), self._picking())
+        first = list(islice(records, _FIRST_LOOK))
+        judgement = self.judge.judge(first)
+        accuracy, tolerance = judgement.accuracy, self.judge.tolerance
+        is_hopeless = accuracy.loss > _HOPELESS * tolerance and (accuracy.loss_low or 0) > tolerance
+        return judgement if is_hopeless or len(first) == self.picked else self.judge.judge([*first, *records])
 
     def certify(self, model: Editable, *, has_int8: bool) -> Accuracy:
         return self.certify_session(_converted(model), has_int8=has_int8)
 
     def certify_session(self, session: Runner, *, has_int8: bool) -> Accuracy:
         answered = self._answered(self.sets.certifying if has_int8 else self.sets.certifying_alone, step="Certifying")
-        return self.judge.judge(self._records(None, session, {}, answered)).accuracy
+        return self.judge.judge(self._records(None, session, answered)).accuracy
 
-    def _records(
-        self, step: str | None, session: Runner, switches: Feed, answered: Iterator[Answered]
-    ) -> Iterator[Record | None]:
+    def _records(self, step: str | None, session: Runner, answered: Iterator[Answered]) -> Iterator[Record | None]:
         for done, (sample, expected) in enumerate(answered, 1):
             if step is not None:
                 self.progress(f"{step}: sample {done}")
-            yield self.judge.record(expected, self._run(session, sample, switches), self._with_checked_label(sample))
+            yield self.judge.record(expected, self._run(session, sample), self._with_checked_label(sample))
 
     def _with_checked_label(self, sample: Sample) -> Sample:
         if sample.label is not None:
@@ -97,7 +105,7 @@ class Checker:
     def _answered(self, subset: Subset, most_bytes: float = np.inf, step: str = "Running FP32") -> Iterator[Answered]:
         size = 0
         for done, sample in enumerate(subset.read(step, self.progress), 1):
-            outputs = self._run(self._reference, sample, {})
+            outputs = self._run(self._reference, sample)
             yield sample, outputs
             size += sum(value.nbytes for value in (*sample.feed.values(), *outputs))
             if size > most_bytes and done > 1:
@@ -117,15 +125,15 @@ class Checker:
             for _ in range(self.picked):
                 yield pickle.load(file)
 
-    def _run(self, session: Runner, sample: Sample, switches: Feed) -> list[Array]:
-        outputs = [_as_array(value) for value in session.run(sample, extra=switches)]
+    def _run(self, session: Runner, sample: Sample) -> list[Array]:
+        outputs = [_as_array(value) for value in session.run(sample)]
         was_copied = self._copies > 1 and next(iter(sample.feed.values())).shape[:1] == (1,)
         return [value[:1] if was_copied and value.shape[:1] == (self._copies,) else value for value in outputs]
 
 
 def _converted(model: Editable) -> Session:
     try:
-        return Session(model, Optimization.NONE)
+        return Session(with_ready_weights(model), Optimization.NONE)
     except RooflineError as error:
         raise RooflineError(
             f"The original runs, but not once it is converted, so nothing was written. {error}"

@@ -134,7 +134,7 @@ class Contest:
     def _judged(self, entry: Entry, built: Built, *, cautious: bool) -> Entry:
         """Layers that the search did not pass need its room for chance, or the certificate would often fail."""
         with self.workshop.running(built) as session:
-            judgement = self.checker.pick(f"Checking engine {len(self.entries) + 1}", session, {})
+            judgement = self.checker.pick(f"Checking engine {len(self.entries) + 1}", session)
         loss = judgement.cautious_loss if cautious else judgement.accuracy.loss
         return replace(entry, loss=judgement.accuracy.loss, holds=loss <= self.checker.judge.tolerance)
 

@@ -2,34 +2,33 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from roofline.errors import RooflineError
 from roofline.held import Held
 from roofline.ir import Node
-from roofline.layers.kernel import CONVOLUTIONS
-from roofline.layers.placement import UNQUANTIZED, Placement
+from roofline.layers.placement import UNQUANTIZED, Placement, combine
 from roofline.plan.candidates import candidates
 from roofline.plan.corrections import Corrections
 from roofline.plan.hazards import Hazard
 from roofline.plan.interface import Interface, interface_for
 from roofline.quantization.agreement import require_default_session
 from roofline.quantization.cache import other_settings, read_cache
-from roofline.quantization.calibration import Calibration, calibrate
+from roofline.quantization.calibration import BY_EFFECT, Calibration
+from roofline.quantization.calibrator import Calibrator, Method
 from roofline.quantization.check import Checker
 from roofline.quantization.contest import OPTIMISM, Contest, Rules, Standings
 from roofline.quantization.engines import Built
 from roofline.quantization.guards import find_guards
 from roofline.quantization.options import CalibrationOptions
 from roofline.quantization.plans import Plan, Plans
-from roofline.quantization.repairs import with_repairs, with_rescaled_channels
-from roofline.quantization.scales import shared_limits
+from roofline.quantization.repairs import repaired, with_rescaled_channels
 from roofline.quantization.search import Build, Outcome, Search
 from roofline.result.quantized import Accuracy
 from roofline.rewrite.convert import rewrite, with_capped_softmax
 from roofline.rewrite.digest import digest
 from roofline.rewrite.editable import Editable
 from roofline.rewrite.interface import with_interface
-from roofline.rewrite.rounding import with_compensated_weights
 from roofline.target.target import Target
 from roofline.target.tensorrt import Release
 from roofline.terms import DType
@@ -50,7 +49,7 @@ class Job:
     io: DType | None = None
     rules: Rules | None = None  # of --measure
 
-    def plans(self, variants: Variants, calibration: Calibration) -> Plans | None:
+    def plans(self, variants: Variants, calibration: Calibration | None) -> Plans | None:
         if not self.dtype or not self.target:
             return None
         plans = Plans(variants, self.target, calibration, self.dtype)
@@ -77,11 +76,11 @@ class Conversion:
         return self.standings.engine_of(self.outcome.plan.placement) if self.standings else None
 
 
-def find_calibrations(job: Job, options: CalibrationOptions, notes: list[str]) -> list[Calibration]:
-    """Those to choose from, the usual one first. A cache is used only if it is of these samples and settings."""
+def find_calibration(job: Job, options: CalibrationOptions, notes: list[str]) -> Calibration:
+    """A cache is used only if it is of these samples and settings."""
     path, checker = options.existing_cache, job.checker
     if path is None:
-        return _calibrate(job, checker, options) if checker else [Calibration(model="", method="minmax", limits={})]
+        return _calibrate(job, checker, options) if checker else Calibration(model="", method="minmax", limits={})
     tensors = {t.name for node in job.variants.flow.workload.graph.nodes for t in (*node.inputs, *node.outputs)}
     cached = read_cache(path, digest(job.source), tensors)
     difference = other_settings(cached, options.method, options.percentile)
@@ -90,74 +89,78 @@ def find_calibrations(job: Job, options: CalibrationOptions, notes: list[str]) -
     if checker is None:
         if difference:
             raise RooflineError(f"{path} {difference}. Give --samples, and name a new file.")
-        return [cached]
-    if not difference and not cached.model:  # TensorRT's has the scales, but no ranges for the FP16 guards
-        (ranged,) = calibrate(job.reference, checker.calibration_samples(), (), _watched(job), ["minmax"], 100)
-        return [replace(cached, ranges=ranged.ranges)]
-    if not difference and cached.samples != checker.sets.digest:
+        return cached
+    if not difference and cached.model and cached.samples != checker.sets.digest:
         difference = "is of other samples" if cached.samples else "does not record its samples"
     if not difference:
-        return [cached]
+        return cached if cached.sensitivity else _completed(job, checker, cached)
     notes.append(f"The cache {difference}, so the model was calibrated afresh. The file is unchanged: name a new one.")
     return _calibrate(job, checker, options)
 
 
-def _calibrate(job: Job, checker: Checker, options: CalibrationOptions) -> list[Calibration]:
+def _completed(job: Job, checker: Checker, cached: Calibration) -> Calibration:
+    """An earlier release's cache has no sensitivities. TensorRT's lacks the ranges for the FP16 guards too."""
+    if cached.ranges and not job.dtype:
+        return cached
     flow = job.variants.flow
-    quantizable: list[str] = []
-    if job.dtype or options.cache:
-        nodes = {node.name: node for node in flow.nodes}
-        engine = job.variants.engine(job.release, DType.FP16, UNQUANTIZED)
-        placements = candidates(engine, job.dtype or DType.INT8).values()
-        quantizable = sorted({nodes[name].inputs[i].name for option in placements for name, i in option.activations})
-    convolved = sum(work.macs for work in flow.work.values() if work.family in CONVOLUTIONS)
-    if options.method or options.percentile:
-        methods = [options.method or "percentile"]
-    elif job.dtype == DType.FP8:  # its steps grow with the value, so clipping gains the small ones nothing
-        methods = ["minmax"]
-    elif 2 * convolved > flow.workload.macs:
-        methods = ["entropy", "percentile", "minmax"]
-    else:
-        methods = ["minmax", "percentile"]
-    samples, percentile = checker.calibration_samples(), options.percentile or _PERCENTILE
-    found = calibrate(job.reference, samples, quantizable, _watched(job), methods, percentile)
-    if job.dtype == DType.INT8 and job.target and options.tries_repairs:
-        safe = guarded(job.variants, find_guards(flow, found[0].ranges, job.reference, job.release))
-        if plans := job.plans(safe, found[0]):
-            found = with_repairs(plans, job.reference, checker, found)
-    return [replace(calibration, samples=checker.sets.digest) for calibration in found]
+    model = with_rescaled_channels(job.reference, flow.workload.graph, cached.repairs.factors)
+    calibrator = Calibrator(model, flow, checker, _quantizable(job), Method("minmax", 100))
+    ranges = calibrator.survey(UNQUANTIZED)
+    sensitivity = calibrator.sensitivity(cached.all_limits()) if job.dtype else {}
+    return replace(cached, ranges=cached.ranges or ranges, sensitivity=sensitivity)
 
 
-def _watched(job: Job) -> list[str]:
-    flow = job.variants.flow
-    outputs = [tensor for node in flow.nodes if node not in flow.workload.trips for tensor in node.outputs]
-    return [tensor.name for tensor in (*flow.workload.graph.inputs, *outputs)]
+def _calibrate(job: Job, checker: Checker, options: CalibrationOptions) -> Calibration:
+    flow, everything = job.variants.flow, _quantizable(job) if job.dtype or options.cache else UNQUANTIZED
+    unguarded = job.plans(job.variants, None)
+    hoped = unguarded.fastest.placement if unguarded else UNQUANTIZED
+    # FP8's steps grow with the value, so clipping gains the small ones nothing, and nor does rescaling.
+    is_int8 = hoped.quantizes and job.dtype == DType.INT8
+    usual = BY_EFFECT if is_int8 or (options.cache and job.dtype != DType.FP8) else "minmax"
+    method = Method(
+        options.method or ("percentile" if options.percentile else usual), options.percentile or _PERCENTILE
+    )
+    calibrator = Calibrator(job.reference, flow, checker, everything, method)
+    repairs = is_int8 and options.tries_repairs
+    ranges = calibrator.survey(hoped if repairs else UNQUANTIZED)
+    found = calibrator.plain
+    plans = repairs and job.plans(guarded(job.variants, find_guards(flow, ranges, job.reference, job.release)), found)
+    if plans and (fastest := plans.fastest.placement).quantizes:
+        found = calibrator.best_repaired(fastest, partial(_loss, job, checker, fastest))
+    if hoped.quantizes and not found.sensitivity:
+        found = replace(found, sensitivity=calibrator.sensitivity(found.limits))
+    return replace(found, samples=checker.sets.digest)
 
 
-def convert(job: Job, calibrations: list[Calibration], clip_softmax: float | None) -> Conversion:
-    first, checker = calibrations[0], job.checker
-    own, means = job.reference, first.repairs.means
-    rescaled = with_rescaled_channels(own, job.variants.flow.workload.graph, first.repairs.factors)
-    guards = _guards(job, first, rescaled)
+def _quantizable(job: Job) -> Placement:
+    dtype = job.dtype or DType.INT8
+    return combine(dtype, candidates(job.variants.engine(job.release, DType.FP16, UNQUANTIZED), dtype).values())
+
+
+def _loss(job: Job, checker: Checker, placement: Placement, calibration: Calibration) -> float:
+    model, limits = repaired(job.reference, job.variants.flow, placement, calibration)
+    return checker.compare("Trying repairs", rewrite(model, job.release, DType.FP16, placement, limits.__getitem__))
+
+
+def convert(job: Job, calibration: Calibration, clip_softmax: float | None) -> Conversion:
+    checker, guards = job.checker, _guards(job, calibration)
     safe = guarded(job.variants, guards)
     interface = interface_for(safe.flow, job.io, safe.pins.fp32)
-    if clip_softmax is not None:
-        own, rescaled = with_capped_softmax(own, clip_softmax), with_capped_softmax(rescaled, clip_softmax)
+    own = job.reference if clip_softmax is None else with_capped_softmax(job.reference, clip_softmax)
 
     def build(placement: Placement, calibration: Calibration) -> Editable:
-        limits = shared_limits(safe.flow, placement, calibration.all_limits())
-        model = with_compensated_weights(rescaled, placement, means) if placement.quantizes else own
+        model, limits = repaired(own, safe.flow, placement, calibration)
         return rewrite(with_interface(model, interface.changed), job.release, DType.FP16, placement, limits.__getitem__)
 
-    plans = job.plans(safe, first)
+    plans = job.plans(safe, calibration)
     if plans is None:
-        outcome = Outcome(Plan(Placement(fp32=safe.pins.fp32)), first)
+        outcome = Outcome(Plan(Placement(fp32=safe.pins.fp32)), calibration)
     elif checker is None:
-        outcome = Outcome(_cached_plan(plans, first), first)
+        outcome = Outcome(_cached_plan(plans, calibration), calibration)
     elif plans.fastest.placement.quantizes:
-        outcome = Search(plans, rescaled, checker, means).run(calibrations, build)
+        outcome = Search(plans, checker, calibration, build).run()
     else:
-        outcome = Outcome(plans.fastest, first)
+        outcome = Outcome(plans.fastest, calibration)
     standings = None
     if job.rules and checker:
         contest = Contest(job.rules, safe, checker, lambda placement: build(placement, outcome.calibration))
@@ -190,10 +193,11 @@ def _cached_plan(plans: Plans, cached: Calibration) -> Plan:
     return plan if unchecked.isdisjoint(plans.layers(plan.placement)) else plans.without(unchecked)
 
 
-def _guards(job: Job, calibration: Calibration, rescaled: Editable) -> dict[Hazard, list[Node]]:
+def _guards(job: Job, calibration: Calibration) -> dict[Hazard, list[Node]]:
     """Those of the rescaled model, and of the user's own, which is the one written if no INT8 is kept."""
     guards = find_guards(job.variants.flow, calibration.unrepaired().ranges, job.reference, job.release)
-    if calibration.repairs.factors:
+    if factors := calibration.repairs.factors:
+        rescaled = with_rescaled_channels(job.reference, job.variants.flow.workload.graph, factors)
         for hazard, nodes in find_guards(job.variants.flow, calibration.ranges, rescaled, job.release).items():
             guards[hazard] = list(dict.fromkeys([*guards.get(hazard, ()), *nodes]))
     return guards

@@ -20,7 +20,6 @@ from roofline.live.device import identify, watching
 from roofline.live.feeds import random_feeds
 from roofline.live.inference import infer
 from roofline.live.timing import Execution, executing
-from roofline.quantization.feeds import Feed
 from roofline.quantization.profiles import Profiles
 from roofline.quantization.samples import Sample
 from roofline.quantization.sets import Progress
@@ -140,7 +139,7 @@ class EngineSession:
     profiles: Profiles
     outputs: Sequence[str]
 
-    def run(self, sample: Sample, *, extra: Feed | None = None) -> list[Array]:
+    def run(self, sample: Sample) -> list[Array]:
         """An engine whose smallest batch is above 1 gets that many copies of the sample."""
         copies = self.profiles.copies(sample.feed)
         repeated = {name: np.repeat(sample.feed[name], count, 0) for name, count in copies.items()}

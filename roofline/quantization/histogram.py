@@ -11,7 +11,6 @@ import numpy as np
 from roofline.ir import Array
 
 BINS = 4096  # at least half are in use
-METHODS = ("minmax", "entropy", "percentile")
 _LEVELS = 128
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from roofline.errors import RooflineError
 from roofline.files import PathLike
+from roofline.quantization.calibration import METHODS
 from roofline.quantization.functions import Function
-from roofline.quantization.histogram import METHODS
 from roofline.quantization.images import Preset
 from roofline.quantization.samples import SampleSource
 from roofline.result.quantized import TaskName

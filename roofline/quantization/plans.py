@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from roofline.layers.layer import Layer
 from roofline.layers.placement import Placement
 from roofline.plan.candidates import candidates
 from roofline.plan.cost import Cost, forecast_cost
@@ -22,7 +23,10 @@ class Plan:
 
 
 class Plans:
-    def __init__(self, variants: Variants, target: Target, calibration: Calibration, dtype: DType = DType.INT8) -> None:
+    def __init__(
+        self, variants: Variants, target: Target, calibration: Calibration | None, dtype: DType = DType.INT8
+    ) -> None:
+        """With no calibration, every tensor is taken to have a scale that suits it."""
         self.flow, self.pins, self.dtype = variants.flow, variants.pins, dtype
         self._arguments = variants, target, calibration, dtype
         self.floats = Placement(dtype, fp32=variants.pins.fp32)
@@ -34,6 +38,10 @@ class Plans:
         self.options = {kernel.lead.name: option for kernel, option in options.items()}
         members = {kernel.lead.name: {node.name for node in kernel.nodes} for kernel in options}
         self.free = {name for name, nodes in members.items() if nodes.isdisjoint(self.pins.quantized)}
+        self.unscaled: set[str] = set()
+        self.unlike: set[str] = set()
+        if calibration is None:
+            return
         limits = calibration.all_limits()
         # A cache from TensorRT may lack a tensor.
         self.unscaled = {k.lead.name for k in options if any(access.tensor.name not in limits for access in k.inputs)}
@@ -64,6 +72,16 @@ class Plans:
     def without(self, layers: Collection[str]) -> Plan:
         held = frozenset({*layers, *self.unlike})
         return Plan(self._choose(held), held)
+
+    def priced(self, prices: Mapping[str, float], held: Collection[str]) -> Placement:
+        """The best one if each of these layers took so many more milliseconds when quantized."""
+
+        def of_part(layers: Sequence[Layer]) -> float:
+            quantized = (layer for layer in layers if layer.precision == self.dtype and layer.kind == Kind.KERNEL)
+            return self._choosing.of_part(layers) + sum(prices.get(layer.name, 0.0) for layer in quantized)
+
+        pins = replace(self.pins, fp16=self.pins.fp16.union(held, self.unlike, self.unscaled))
+        return choose_plan(self.engine, self.scheme, Cost(of_part, self.cost.of_model), pins)
 
     def _choose(self, held: Collection[str]) -> Placement:
         pins = replace(self.pins, fp16=self.pins.fp16.union(held, self.unscaled))

@@ -20,7 +20,7 @@ from roofline.plan.interface import parse_io
 from roofline.quantization.cache import to_tensorrt_cache
 from roofline.quantization.check import Checker
 from roofline.quantization.contest import Rules
-from roofline.quantization.conversion import Conversion, Job, convert, find_calibrations
+from roofline.quantization.conversion import Conversion, Job, convert, find_calibration
 from roofline.quantization.engines import Workshop, this_machine
 from roofline.quantization.exclusions import exclusion_patterns
 from roofline.quantization.feeds import model_inputs
@@ -133,7 +133,7 @@ def quantize(
             profiles = profiles_for(parsed, graph, ranges, sets, progress)
             workshop = Workshop(machine, profiles, optimization_level, Path(folder))
             job, ranges = replace(job, rules=Rules(workshop, measuring.budget_s)), profiles.ranges
-        conversion = convert(job, find_calibrations(job, calibrating, notes), clip_softmax)
+        conversion = convert(job, find_calibration(job, calibrating, notes), clip_softmax)
         result = summarize(job, conversion, output, tolerance, applied)
         _write(files, job, conversion, exclusion_patterns(parsed, result.excluded_nodes) if exclude_list else "")
 

@@ -3,18 +3,15 @@
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from enum import Enum
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
-import onnx_ir as ir
 
 from roofline.errors import RooflineError
 from roofline.ir import Array
-from roofline.quantization.feeds import Feed
 from roofline.quantization.samples import Sample
 from roofline.rewrite.editable import Editable, name_of, operands
 from roofline.rewrite.float_types import FP16, FP32, float_type
@@ -32,7 +29,7 @@ class Optimization(Enum):
 class Runner(Protocol):
     """A `Session`, or an engine on a GPU."""
 
-    def run(self, sample: Sample, *, extra: Feed | None = None) -> list[Array]: ...
+    def run(self, sample: Sample) -> list[Array]: ...
 
 
 class Session:
@@ -65,14 +62,14 @@ class Session:
                 f"ONNX Runtime cannot load the model: {str(error).replace(str(path), 'it')[:400]}"
             ) from error
 
-    def run(self, sample: Sample, names: Sequence[str] | None = None, extra: Feed | None = None) -> list[Array]:
+    def run(self, sample: Sample, names: Sequence[str] | None = None) -> list[Array]:
         feed = {
             name: np.repeat(value, self._batch[name], 0) if name in self._batch and len(value) == 1 else value
             for name, value in sample.feed.items()
         }
         feed |= {name: feed[name].astype(self._floats[name], copy=False) for name in self._floats.keys() & feed}
         try:
-            results: list[Array] = self._session.run(list(names or self.outputs), feed | (extra or {}))
+            results: list[Array] = self._session.run(list(names or self.outputs), feed)
         except Exception as error:
             raise RooflineError(f"The model does not run on a sample from {sample.file}: {str(error)[:400]}") from error
         return results
@@ -84,40 +81,6 @@ def _require_no_crash(path: Path) -> None:
     status = subprocess.run([sys.executable, "-c", code, path], cwd=path.parent, capture_output=True).returncode
     if status not in (0, 1):  # 1 is an exception, which this process will meet too
         raise RooflineError("ONNX Runtime crashes as it optimizes the model. Try another version of onnxruntime.")
-
-
-@dataclass(frozen=True)
-class Probed:
-    values: dict[str, Array]
-    lows: Array  # in the order of `Probe.watched`
-    highs: Array
-
-
-class Probe:
-    """Looks inside an FP32 model: at all the values of the `whole` tensors, and the extremes of those `watched`."""
-
-    def __init__(self, source: Editable, whole: Collection[str], watched: Collection[str]) -> None:
-        model = source.copy()
-        graph = model.graph
-        tensors = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
-        floats = {name for name, value in tensors.items() if value.type == ir.TensorType(FP32)}
-        self.whole = list(whole)
-        self.watched = [name for name in dict.fromkeys([*watched, *whole]) if name in floats]
-        # The graph finds the extremes itself, so that large tensors need not stay alive.
-        self._extremes = []
-        for name in self.watched:
-            for op in ("ReduceMin", "ReduceMax"):
-                extreme = model.new_value(f"{name}/{op}", FP32)
-                graph.append(ir.node(op, [tensors[name]], {"keepdims": 0}, outputs=[extreme], name=extreme.name))
-                graph.outputs.append(extreme)
-                self._extremes.append(name_of(extreme))
-        graph.outputs.extend(tensors[name] for name in self.whole if not tensors[name].is_graph_output())
-        self._session = Session(model)
-
-    def run(self, sample: Sample) -> Probed:
-        results = self._session.run(sample, [*self._extremes, *self.whole])
-        extremes = np.array(results[: len(self._extremes)], np.float64)
-        return Probed(dict(zip(self.whole, results[len(self._extremes) :])), extremes[0::2], extremes[1::2])
 
 
 def _dividing_in_fp32(source: Editable) -> Editable:

@@ -23,7 +23,10 @@ def shared_limits(flow: Flow, placement: Placement, limits: Mapping[str, float])
         if node.has(Trait.PICKS) and (node.name, 0) in placement.activations:
             merged = set().union(*(groups.get(tensor, ()) for tensor in (*flow.sources(node), *node.outputs)))
             groups.update(dict.fromkeys(merged, merged))
-    own = {flow.root(t): limits.get(t.name, limits.get(flow.root(t).name, 0.0)) for t in inputs.values()}
+    own: dict[Tensor, float] = {}
+    for tensor in inputs.values():
+        root = flow.root(tensor)
+        own[root] = max(own.get(root, 0.0), limits.get(tensor.name, limits.get(root.name, 0.0)))
     return {edge: max(own[member] for member in groups[flow.root(tensor)]) for edge, tensor in inputs.items()}
 
 

@@ -1,24 +1,26 @@
-"""Moves the most sensitive layers back to FP16, cheapest in time first, until the loss is within the tolerance.
+"""Moves layers back to FP16, those that lose most for the time they save first, until the loss is within the tolerance.
 
-Nothing here sees the samples that certify the model.
+Estimates put the layers in order and say which plan to try next. Only a run of a plan's real graph passes it. Nothing
+here sees the samples that certify the model.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
-from roofline.layers.placement import Placement, combine
+from roofline.layers.placement import Placement
 from roofline.quantization.calibration import Calibration
 from roofline.quantization.check import Checker
-from roofline.quantization.feeds import Feed
 from roofline.quantization.judge import Judgement
 from roofline.quantization.plans import Plan, Plans
-from roofline.quantization.scales import shared_limits
-from roofline.quantization.simulation import Simulation
+from roofline.quantization.retreats import retreat_order
 from roofline.rewrite.editable import Editable
-from roofline.rewrite.rounding import Means
 
-_RANKING_MACS = 4e12  # about what ranking may cost: a large model is ranked on fewer samples
-_FEWEST_RANKING = 4
+_MOST_TRIALS = 10
+_GUESSES = 3  # after so many trials by the estimates, each one must also cut the plans that are left by a third
+_AIM = 0.92  # of the tolerance, so that a trial is likelier to pass than to fail
+_NEGLIGIBLE = 1.01  # a gain in time that is not worth another trial
 
 Build = Callable[[Placement, Calibration], Editable]
 
@@ -27,83 +29,70 @@ Build = Callable[[Placement, Calibration], Editable]
 class Outcome:
     plan: Plan
     calibration: Calibration
-    sensitivity: dict[str, float] = field(default_factory=dict)
+    sensitivity: dict[str, float] = field(default_factory=dict)  # each layer's share of the fastest plan's loss
     tried: Sequence[tuple[Placement, float]] = ()  # each with its loss
 
 
 class Search:
-    def __init__(self, plans: Plans, reference: Editable, checker: Checker, means: Means) -> None:
-        self.plans, self.checker, self.tolerance = plans, checker, checker.judge.tolerance
-        self.simulation = Simulation(reference, combine(plans.dtype, plans.options.values()), means)
+    def __init__(self, plans: Plans, checker: Checker, calibration: Calibration, build: Build) -> None:
+        self.plans, self.checker, self.calibration, self.build = plans, checker, calibration, build
+        self.tolerance = checker.judge.tolerance
+        self.tried: dict[int, tuple[Placement, Judgement]] = {}  # by how many layers are held
 
-    def run(self, calibrations: Sequence[Calibration], build: Build) -> Outcome:
-        calibration, fastest = self._best_calibration(calibrations)
-        sensitivity = self._sensitivity(calibration)
-        order = self._retreats(sensitivity)
-        tried = {0: (self.plans.fastest.placement, fastest)}
+    def run(self) -> Outcome:
+        losses, plan = self._layer_losses(), self.plans.fastest
+        if not self._passes(0, plan.placement):
+            plan = self._retreat(losses)
+        whole = min(max(self.tried[0][1].accuracy.loss, 0), 1) / (sum(losses.values()) or 1)
+        sensitivity = {name: whole * losses[name] for name in sorted(losses, key=losses.__getitem__, reverse=True)}
+        tried = [(placement, judgement.accuracy.loss) for _, (placement, judgement) in sorted(self.tried.items())]
+        return Outcome(plan, self.calibration, sensitivity, tried)
 
-        def passes(held: int) -> bool:
-            if held not in tried:
-                placement = self.plans.without(order[:held]).placement
-                if not placement.quantizes:
-                    return True
-                tried[held] = placement, self._try(placement, calibration)
-            # With room for chance, since a plan that only just passes here would fail its certificate half the time.
-            return tried[held][1].cautious_loss <= self.tolerance
+    def _layer_losses(self) -> dict[str, float]:
+        by_node, options = self.calibration.sensitivity, self.plans.options
+        return {
+            name: sum(by_node.get(node, 0.0) for node in sorted({node for node, _ in options[name].activations}))
+            for name in self.plans.layers(self.plans.fastest.placement)
+        }
 
-        low, high = -1, len(order)
-        while high - low > 1:  # a few layers often do, so start small
-            middle = min(4 * low + 4, (low + high) // 2)
-            low, high = (low, middle) if passes(middle) else (middle, high)
-        plan = self._first_that_holds([order[: high + more] for more in (0, 1, 4, 16)], calibration, build)
-        losses = [(placement, judgement.accuracy.loss) for _, (placement, judgement) in sorted(tried.items())]
-        return Outcome(plan, calibration, sensitivity, losses)
+    def _retreat(self, losses: Mapping[str, float]) -> Plan:
+        order = retreat_order(self.plans, losses, self.checker.progress)
+        pinned = sum(losses[name] for name in losses.keys() - order)
+        left = list(accumulate((losses[name] for name in reversed(order)), initial=pinned))[::-1]
+        failing, passing, best = 0, len(order), self.plans.safest
+        for trial in range(_MOST_TRIALS):
+            held = self._guess(left, failing, passing)
+            if trial >= _GUESSES or (held == passing and passing not in self.tried):
+                third = (passing - failing) // 3
+                held = min(max(held, failing + third), passing - max(third, 1))
+            if not failing < held < passing:
+                break
+            plan = self.plans.without(order[:held])
+            if best.placement.quantizes and self._time(best) < _NEGLIGIBLE * self._time(plan):
+                passing = held
+            elif not plan.placement.quantizes or self._passes(held, plan.placement):
+                passing, best = held, plan
+            else:
+                failing = held
+        return best
 
-    def _best_calibration(self, calibrations: Sequence[Calibration]) -> tuple[Calibration, Judgement]:
-        """The one under which the fastest plan loses least, if it then holds or is far better than under the first.
+    def _guess(self, left: Sequence[float], failing: int, passing: int) -> int:
+        """The fewest layers to hold that should pass: `left` is the estimated loss, and the trials give its scale."""
+        low, power = self.tried[failing][1].cautious_loss, 1.0
+        high = self.tried[passing][1].cautious_loss if passing in self.tried else 0
+        if not math.isfinite(low) or not left[failing]:
+            return min(4 * failing + 3, (failing + passing + 1) // 2)
+        if high > 0 and 0 < left[passing] < left[failing]:
+            power = math.log(high / low) / math.log(left[passing] / left[failing])
+        guesses = ((held, low * (left[held] / left[failing]) ** power) for held in range(failing + 1, passing))
+        return next((held for held, loss in guesses if loss <= _AIM * self.tolerance), passing)
 
-        A large loss comes from a few layers that will move back anyway, so it says little of which suits the rest.
-        """
-        judged = [(calibration, self._try(self.plans.fastest.placement, calibration)) for calibration in calibrations]
-        usual, best = judged[0], min(judged, key=lambda pair: pair[1].cautious_loss)
-        return best if best[1].cautious_loss <= max(self.tolerance, usual[1].cautious_loss / 2) else usual
+    def _passes(self, held: int, placement: Placement) -> bool:
+        """With room for chance, since a plan that only just passes here would fail its certificate half the time."""
+        known = next((judgement for other, judgement in self.tried.values() if other == placement), None)
+        judgement = known or self.checker.pick_model(self.build(placement, self.calibration))
+        self.tried[held] = placement, judgement
+        return judgement.cautious_loss <= self.tolerance
 
-    def _first_that_holds(self, retreats: Sequence[Sequence[str]], calibration: Calibration, build: Build) -> Plan:
-        """The real graph rounds to FP16 as well, so it can do worse than the simulation."""
-        for held in dict.fromkeys(map(tuple, retreats)):
-            plan = self.plans.without(held)
-            if not plan.placement.quantizes:
-                return plan
-            if self.checker.pick_model(build(plan.placement, calibration)).accuracy.loss <= self.tolerance:
-                return plan
-        return self.plans.safest
-
-    def _switches(self, placement: Placement, calibration: Calibration) -> Feed:
-        return self.simulation.switches(placement, shared_limits(self.plans.flow, placement, calibration.all_limits()))
-
-    def _try(self, placement: Placement, calibration: Calibration) -> Judgement:
-        return self.checker.pick("Trying a plan", self.simulation.session, self._switches(placement, calibration))
-
-    def _sensitivity(self, calibration: Calibration) -> dict[str, float]:
-        """Each layer's loss when it alone is INT8, worst first."""
-        layers = self.plans.layers(self.plans.fastest.placement)
-        workload = self.plans.flow.workload
-        macs = len(layers) * workload.macs / (workload.graph.batch or 1)
-        count = max(int(_RANKING_MACS / max(macs, 1)), _FEWEST_RANKING)
-        losses = {}
-        for number, name in enumerate(layers, 1):
-            switches = self._switches(self.plans.options[name], calibration)
-            step = f"Ranking layer {number}/{len(layers)}"
-            losses[name] = self.checker.rank(step, self.simulation.session, switches, count)
-        return dict(sorted(losses.items(), key=lambda item: -item[1]))
-
-    def _retreats(self, sensitivity: Mapping[str, float]) -> list[str]:
-        """The order in which to give layers up: by the loss that each removes for the time that it costs."""
-        full = self.plans.fastest.placement
-        full_ms = self.plans.forecast_ms(full)
-
-        def worth(name: str) -> float:
-            without = full.without(self.plans.options[name].activations)
-            return sensitivity[name] / max(self.plans.forecast_ms(without) - full_ms, full_ms / 1000)
-
-        return sorted((name for name in sensitivity if name in self.plans.free), key=worth, reverse=True)
+    def _time(self, plan: Plan) -> float:
+        return self.plans.forecast_ms(plan.placement)

@@ -1,78 +1,62 @@
-"""The FP32 model with INT8 rounding that each run can switch on layer by layer, so that one session tries any plan."""
+"""Runs a converted model as its graph says, but with its weights converted once, and not for every sample."""
 
-from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
-from roofline.ir import DTYPE_CODES, Array
-from roofline.layers.placement import Edge, Placement
-from roofline.quantization.feeds import Feed
-from roofline.quantization.runtime import Optimization, Session
-from roofline.rewrite.convert import PAIR_OPSETS
-from roofline.rewrite.editable import Editable, operands
-from roofline.rewrite.float_types import FP32
-from roofline.rewrite.opset import require_opset
-from roofline.rewrite.qdq import channel_axis, scale_for, stored_weights, weight_scales
-from roofline.rewrite.rounding import Means, compensated_weight
-from roofline.terms import DType
+from roofline.ir import Array
+from roofline.opspec import Trait
+from roofline.rewrite.editable import LIGHT, Editable, derived, has, operands, stored_operand
+from roofline.rewrite.float_types import FP16, FP32
 
 
-class Simulation:
-    def __init__(self, source: Editable, everything: Placement, means: Means) -> None:
-        model = source.copy()
-        self.dtype = everything.dtype
-        require_opset(model, PAIR_OPSETS[self.dtype])
-        weights = stored_weights(model, everything)
-        zero = model.add_constant("simulation/zero", np.zeros((), _stored(self.dtype)))
-        self.activations: list[Edge] = []
-        self.weights: dict[Edge, tuple[Array, Array]] = {}  # as they are, and rounded
-        for node in list(model.graph):
-            for position, value in operands(node):
-                edge = (node.name or "", position)
-                if edge in weights:
-                    weight = weights[edge].numpy()
-                    moved = compensated_weight(node, means[edge[0]]).numpy() if edge[0] in means else weight
-                    self.weights[edge] = weight, _rounded(moved, channel_axis(node), self.dtype)
-                    node.replace_input_with(position, _add_input(model, _name(edge, "weight"), FP32, weight.shape))
-                elif edge in everything.activations:
-                    self.activations.append(edge)
-                    node.replace_input_with(position, _add_switch(model, node, edge, value, zero))
-        model.prune()
-        self.session = Session(model, Optimization.NONE)
-
-    def switches(self, placement: Placement, limits: Mapping[Edge, float]) -> Feed:
-        feed = {_name(edge, "weight"): forms[edge in placement.weights] for edge, forms in self.weights.items()}
-        for edge in self.activations:
-            feed[_name(edge, "on")] = np.array(edge in placement.activations)
-            feed[_name(edge, "scale")] = scale_for(limits.get(edge, 1.0), self.dtype)
-        return feed
+def with_ready_weights(source: Editable) -> Editable:
+    """What each weight's Q/DQ pair gives is stored in its place, and large FP16 weights are stored in FP32."""
+    model = source.copy()
+    for node in list(model.graph):
+        if has(node, Trait.DEQUANTIZES) and (rounded := _rounded(node)) is not None:
+            node.outputs[0].replace_all_uses_with(model.add_constant(f"{node.name}/rounded", rounded))
+    for node in list(model.graph):
+        if (has(node, Trait.WEIGHS) or node.op_type == "Gather") and any(map(_is_large_fp16, node.inputs)):
+            _widen(model, node)
+    model.prune()
+    return model
 
 
-def _name(edge: Edge, part: str) -> str:
-    return f"simulation/{edge[0]}/{edge[1]}/{part}"
+def _rounded(second: ir.Node) -> ir.TensorProtocol | None:
+    """What a DequantizeLinear gives, if it ends a stored weight's pair."""
+    first = operands(second)[0][1].producer()
+    if first is None or not has(first, Trait.QUANTIZES):
+        return None
+    weight, scales, zero = stored_operand(first, 0), stored_operand(second, 1), stored_operand(second, 2)
+    if weight is None or scales is None or zero is None:
+        return None
+    shape = (-1, *[1] * (len(weight.shape) - 1 - first.attributes.get_int("axis", 1)))
+    return derived(weight, partial(_through_pair, scales.numpy().reshape(shape), zero.dtype), scales.dtype)
 
 
-def _rounded(weight: Array, axis: int, dtype: DType) -> Array:
-    scales = weight_scales(weight, axis, dtype).reshape(-1, *[1] * (weight.ndim - 1 - axis))
-    steps = np.rint(weight / scales) if dtype == DType.INT8 else (weight / scales).astype(_stored(dtype))
-    return np.asarray(steps.astype(np.float32) * scales, np.float32)
+def _is_large_fp16(value: ir.Value | None) -> bool:
+    stored = None if value is None else value.const_value
+    return stored is not None and stored.dtype == FP16 and stored.size > LIGHT
 
 
-def _stored(dtype: DType) -> np.dtype:
-    return ir.DataType(DTYPE_CODES[dtype]).numpy()
+def _widen(model: Editable, node: ir.Node) -> None:
+    """ONNX Runtime widens such a node on a CPU anyway, but converts its weights again for every sample."""
+    for position, value in operands(node):
+        if value.dtype == FP16 and value.const_value is not None:
+            wide = derived(value.const_value, partial(np.asarray, dtype=np.float32), FP32)
+            node.replace_input_with(position, model.add_constant(f"{value.name}/fp32", wide))
+        elif node.op_type != "Gather":
+            result = model.new_value(f"{value.name}/fp32", FP32)
+            node.replace_input_with(position, model.insert_before(node, "Cast", [value], result, to=FP32))
+    result, narrow = node.outputs[0], model.new_value(f"{node.name}/fp32", FP16)
+    result.replace_all_uses_with(narrow, replace_graph_outputs=True)
+    result.name, narrow.name, result.type = narrow.name, result.name, ir.TensorType(FP32)
+    node.append(ir.node("Cast", [result], {"to": FP16}, outputs=[narrow], name=model.fresh_name(f"{node.name}/Cast")))
 
 
-def _add_input(model: Editable, name: str, dtype: ir.DataType, shape: tuple[int, ...] = ()) -> ir.Value:
-    value = ir.Value(name=name, type=ir.TensorType(dtype), shape=ir.Shape(shape))
-    model.graph.inputs.append(value)
-    return value
-
-
-def _add_switch(model: Editable, reader: ir.Node, edge: Edge, value: ir.Value, zero: ir.Value) -> ir.Value:
-    def add(op: str, *inputs: ir.Value) -> ir.Value:
-        return model.insert_before(reader, op, inputs, model.new_value(_name(edge, op), None))
-
-    scale = _add_input(model, _name(edge, "scale"), FP32)
-    rounded = add("DequantizeLinear", add("QuantizeLinear", value, scale, zero), scale, zero)
-    return add("Where", _add_input(model, _name(edge, "on"), ir.DataType.BOOL), rounded, value)
+def _through_pair(scales: Array, stored: ir.DataType, weight: Array) -> Array:
+    steps = weight.astype(np.float32, copy=False) / scales.astype(np.float32)
+    steps = np.rint(steps) if stored == ir.DataType.INT8 else steps.astype(stored.numpy()).astype(np.float32)
+    return np.asarray(steps * scales.astype(np.float32), scales.dtype)

@@ -24,13 +24,14 @@ class RepairName(Term):
 
     EQUALIZING = "equalizing"
     SMOOTHING = "smoothing"
+    SHIFTING = "shifting"
     ROUNDING = "rounding"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Repair:
     name: RepairName
-    places: tuple[str, ...]  # a tensor of each stream that was rescaled, or the nodes whose weights were rounded
+    places: tuple[str, ...]  # a tensor of each stream that was rescaled, those shifted, or the nodes rounded
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,9 +164,7 @@ class Quantized(Answer):
     measurement: Measurement | None = None
     retyped: dict[str, DType] = field(default_factory=dict)  # the inputs and outputs that --io changed
     tolerance: float
-    sensitivity: dict[str, float] = field(
-        default_factory=dict
-    )  # each layer's loss when it alone has 8 bits, worst first
+    sensitivity: dict[str, float] = field(default_factory=dict)  # each layer's estimated part of the loss, worst first
     tradeoffs: tuple[Tradeoff, ...] = ()
     guards: tuple[Guard, ...] = ()
     softmax_ranges: tuple[SoftmaxRange, ...] = ()

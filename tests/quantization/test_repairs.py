@@ -1,6 +1,8 @@
 """`quantize` on models whose channels differ widely in size, which one scale for each tensor serves badly."""
 
+import hashlib
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +12,8 @@ from onnx import numpy_helper
 import roofline
 from roofline import RooflineError
 from roofline.quantization.check import Checker
+from roofline.quantization.runtime import Session
+from roofline.result.quantized import Repair
 from tests.models import model, run
 
 SIZES = np.where(np.arange(64) % 16, 1, 60).astype(np.float32)
@@ -71,6 +75,68 @@ def test_smoothing_folds_into_the_norm(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("writer", ["LayerNormalization(x, g)", "Mul(x, g) n = Tanh(m)"])
+def test_a_mul_smooths_what_a_residual_sum_also_reads(writer, tmp_path):
+    first = "m" if "Tanh" in writer else "n"
+    proto = model(
+        "(float[batch,32,64] x) => (float[batch,32,64] y, float[batch,32,64] z)",
+        f"{first} = {writer} y = MatMul(n, w) s = Add(y, n) z = LayerNormalization(s, g)",
+        g=SIZES / 200,
+        w=normal(64, 64) / SIZES[:, None],
+    )
+    options = {"proto": proto, "samples": normal(20, 32, 64), "pin": {"y": "int8"}, "tolerance": 1}
+    quantize(tmp_path, "plain.onnx", repair=False, **options)
+    assert quantize(tmp_path, **options).repairs[0] == Repair(name="smoothing", places=("n",))
+    x = normal(4, 32, 64, seed=1)
+    expected, plain, ours = (run(each, {"x": x})[0] for each in (proto, tmp_path / "plain.onnx", tmp_path / "out.onnx"))
+    assert np.linalg.norm(ours - expected) < np.linalg.norm(plain - expected) / 3
+
+
+def test_equalizing_brings_the_parts_of_a_concat_to_one_range(tmp_path):
+    u, v, w = normal(3, 64, 64, 1, 1) / 8
+    body = "a = Conv(x, u) b = Conv(x, v) c = Concat<axis=1>(a, b) y = Conv(c, w)"
+    proto = model(
+        "(float[batch,64,16,16] x) => (float[batch,64,16,16] y)", body, u=u * 12, v=v, w=np.hstack([w / 12, w])
+    )
+    options = {"proto": proto, "pin": {"*": "int8"}, "tolerance": 1, "method": None}
+    quantize(tmp_path, "plain.onnx", repair=False, **options)
+    assert quantize(tmp_path, **options).repairs[0].name == "equalizing"
+    x = normal(4, 64, 16, 16, seed=1)
+    assert error(proto, tmp_path / "out.onnx", x) < error(proto, tmp_path / "plain.onnx", x) / 3
+
+
+@pytest.mark.parametrize(("reads", "least", "most"), [(0.0, 3, 15), (1.0, 50, 120)])
+def test_a_limit_clips_a_large_channel_only_if_the_output_ignores_it(reads, least, most, tmp_path):
+    x, w = normal(40, 32, 64), normal(64, 64)
+    x[..., 0] *= 25
+    w[0] *= reads
+    proto = model("(float[batch,32,64] x) => (float[batch,32,64] y)", "y = MatMul(x, w)", w=w)
+    options = {"samples": x, "pin": {"y": "int8"}, "method": None, "repair": False, "tolerance": 1}
+    assert quantize(tmp_path, proto=proto, **options).method == "sensitivity"
+    assert least < 127 * stored(tmp_path / "out.onnx")["x/scale"] < most
+
+
+def test_the_runs_that_a_search_takes_do_not_grow_with_the_layers(tmp_path, monkeypatch):
+    runs, original = [], Session.run
+    monkeypatch.setattr(Session, "run", lambda *arguments: runs.append(1) or original(*arguments))
+    weights = {f"w{index}": np.linalg.qr(normal(64, 64, seed=index))[0][..., None, None] for index in range(40)}
+    body = " ".join(f"t{index + 1} = Conv(t{index}, w{index})" for index in range(40))
+    proto = model("(float[batch,64,16,16] t0) => (float[batch,64,16,16] t40)", body, **weights)
+    result = quantize(tmp_path, proto=proto, samples=normal(10, 64, 16, 16), tolerance=1e-3)
+    assert len(result.sensitivity) == 40
+    assert result.moved_back
+    assert len(runs) < 80  # one for each layer on each of the 4 samples that calibrate would be 160
+
+
+def test_a_cache_of_format_2_gives_the_weights_that_its_release_wrote(tmp_path):
+    cache = Path(__file__).parents[1] / "data/released/calibration-repaired.json"
+    for samples in (None, normal(20, 64, 16, 16)):
+        result = quantize(tmp_path, cache=cache, samples=samples, pin={"*": "int8"})
+        assert [repair.name for repair in result.repairs] == ["equalizing", "rounding"]
+        weights = b"".join(stored(tmp_path / "out.onnx")[name].astype(np.float16).tobytes() for name in "uvw")
+        assert hashlib.sha256(weights).hexdigest().startswith("158fd60d00061634")
+
+
 def test_a_repair_that_does_not_lower_the_loss_is_not_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(Checker, "compare", lambda *arguments: 0.5)
     assert not quantize(tmp_path, cache=tmp_path / "cache.json").repairs
@@ -88,7 +154,7 @@ def test_the_samples_that_certify_shape_nothing(tmp_path):
 def test_a_cache_gives_the_same_repaired_model(tmp_path):
     cache = tmp_path / "cache.json"
     first = quantize(tmp_path, "a.onnx", cache=cache)
-    assert [repair.name for repair in first.repairs] == ["equalizing", "rounding"]
+    assert [repair.name for repair in first.repairs] == ["equalizing", "shifting", "rounding"]
     assert quantize(tmp_path, "b.onnx", cache=cache, samples=None).repairs == first.repairs
     quantize(tmp_path, "c.onnx", cache=cache)
     assert len({(tmp_path / f"{name}.onnx").read_bytes() for name in "abc"}) == 1
@@ -96,9 +162,9 @@ def test_a_cache_gives_the_same_repaired_model(tmp_path):
         with pytest.raises(RooflineError, match="is of a repaired model"):
             quantize(tmp_path, cache=cache, samples=None, **options)
     text = cache.read_text()
-    for part, name in (("factors", "a"), ("means", "q")):
+    for part, name in (("factors", "a"), ("moves", "q")):
         damaged = json.loads(text)
-        damaged["repairs"][part][name].pop()
+        damaged["repairs"][part][name] = damaged["repairs"][part][name][:-40]
         cache.write_text(json.dumps(damaged))
         with pytest.raises(RooflineError, match="does not fit the model"):
             quantize(tmp_path, cache=cache, samples=None)

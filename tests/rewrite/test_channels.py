@@ -10,8 +10,8 @@ import pytest
 from roofline.rewrite.channels import find_streams, rescaled
 from roofline.rewrite.convert import in_fp32
 from roofline.rewrite.load import open_model
+from roofline.rewrite.mean_rounding import compensated
 from roofline.rewrite.qdq import weight_scales
-from roofline.rewrite.rounding import compensated
 from roofline.rewrite.save import save_model
 from roofline.terms import DType
 from tests.models import ints, model, run, workload
@@ -20,6 +20,7 @@ from tests.rewrite.generated import generate
 IMAGE = "(float[2,8,6,6] x) => (float[2,8,?,?] y)"
 TOKENS = "(float[2,8,8] x) => (float[2,8,8] y)"  # square, so that no rule can tell the axes by their sizes
 CONVS = {"u": (8, 8, 1, 1), "v": (8, 8, 1, 1), "w": (8, 8, 1, 1), "g": (8, 4, 3, 3), "d": (8, 1, 3, 3)}
+CONVS |= {"wide": (8, 16, 1, 1), "tall": (16, 8, 1, 1)}
 MATRICES = {"m": (8, 8), "n": (8, 8), "o": (8, 8)}
 VECTORS = {"b": (8,), "c": (8,), "e": (8,), "variance": np.ones(8, np.float32)}
 OTHERS = {"six": np.float32(6), "flat": ints(-1, 8), "cube": ints(2, 8, 8), "yes": np.array(True)}
@@ -86,7 +87,19 @@ def test_generated_models_keep_their_results(seed, tmp_path):
         ),
         (TOKENS, "p = MatMul(x, m) q = MatMul(x, n) k = Sigmoid(q) r = Mul(k, p) y = MatMul(r, o)", ["pr"]),
         (TOKENS, "p = LayerNormalization(x, b, c) q = Transpose<perm=[0,2,1]>(p) y = MatMul(q, m)", []),
-        (TOKENS, "p = LayerNormalization(x, b, c) q = MatMul(p, m) r = Add(p, q) y = LayerNormalization(r, e)", []),
+        (TOKENS, "p = LayerNormalization(x, b, c) q = MatMul(p, m) r = Add(p, q) y = LayerNormalization(r, e)", ["p"]),
+        (TOKENS, "p = Tanh(x) q = MatMul(p, m) y = Add(p, q)", ["p"]),
+        (TOKENS, "p = Tanh(x) q = Reshape(p, flat) r = Gemm(q, m) s = Reshape(r, cube) y = Add(p, s)", ["pq"]),
+        (TOKENS, "p = Softmax(x) y = MatMul(p, m)", []),
+        (IMAGE, "p = Conv(x, u) q = Conv(x, v, b) r = Concat<axis=1>(p, q) y = Conv(r, wide)", ["pr", "qr"]),
+        (IMAGE, "p = Conv(x, u) r = Concat<axis=1>(x, p) s = Relu(r) y = Conv<group=2>(s, v)", ["prs"]),
+        (IMAGE, "p = Conv(x, u) q = Relu(p) r = Concat<axis=-3>(p, q) y = Conv(r, wide)", ["pqr"]),
+        (IMAGE, "p = Conv(x, u) q = Conv(x, v) r = Concat<axis=2>(p, q) y = Conv(r, w)", []),
+        (
+            IMAGE,
+            "p = Conv(x, u) q = Conv(x, v) r = Concat<axis=1>(p, q) s = Conv(x, tall) t = Add(r, s) y = Conv(t, wide)",
+            ["prst", "qrst"],
+        ),
     ],
 )
 def test_what_passes_a_scale_and_what_blocks_it(signature, body, expected, tmp_path):

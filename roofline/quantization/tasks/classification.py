@@ -31,6 +31,7 @@ _IGNORED = (-100,)  # PyTorch's mark for a token with no label
 _BACKGROUND_SHARE = 0.7
 _SEVERAL_SHARE = 1 / 3  # of samples with several classes. A model trained with one each seldom gives two.
 _CLEAR_CHANGE = 0.5  # of a sigmoid. A softmax model's logits can look the same, and 0 means nothing to those.
+_UNLIKELY = 0.05  # a belief spread over all classes, so that a few sure samples still show where errors matter
 _RESCALES = np.array([1, 1.1, 1.2, 1.35, 1.5])  # clipping shrinks all logits alike, which changes no answer
 
 
@@ -75,6 +76,18 @@ class Classification(Task[Tally]):
         # Logits that all but tie have no size to set an error against.
         self.least_energy = 0.1 * self.classes * float(self.beliefs.logits(rows).var(-1).mean()) + 1e-30
         self.description = f"classification into {self.classes:,} classes"
+
+    def seeds(self, index: int, values: Array, signs: Array) -> Array | None:
+        """Only the classes that are in contention matter."""
+        rows = as_rows(values, self.axis)
+        if index != self.index or rows.shape[1] == 1 or self.may_be_multi_label:
+            return None
+        p = self.beliefs.probabilities(rows)
+        p += _UNLIKELY / self.classes
+        weights = as_rows(signs, self.axis) * np.sqrt(p)
+        seeds = (weights - p * weights.sum(-1, keepdims=True) / p.sum(-1, keepdims=True)) * self.beliefs.sharpness / 2
+        seeds /= np.sqrt(len(rows)) * (np.maximum(rows, 1e-7) if self.beliefs.from_probabilities else 1)
+        return np.asarray(np.moveaxis(seeds.reshape(np.moveaxis(values, self.axis, -1).shape), -1, self.axis))
 
     def check_label(self, sample: Sample) -> None:
         self._truth(sample)

@@ -80,6 +80,13 @@ class Task(ABC, Generic[Record]):
     @abstractmethod
     def scores(self, records: Sequence[Record]) -> list[Score]: ...
 
+    def seeds(self, index: int, values: Array, signs: Array) -> Array | None:
+        """From random signs, a gradient of an output whose product with a small error, squared, is on average its loss.
+
+        None where the task weighs all the values alike, or cannot say.
+        """
+        return None
+
     def check_label(self, sample: Sample) -> None:
         raise RooflineError(
             f"There are labels, but the model was taken for {self.description}, which has no use for them. "
