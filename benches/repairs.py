@@ -60,9 +60,10 @@ def read_inputs(folder, name):
 
 
 def answers(path, inputs):
-    """The first output. With no optimization, so that Q/DQ pairs round as the graph says."""
+    """The first output. Constants are folded, and Q/DQ pairs are left to round as the graph says."""
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(path, options)
     count = len(next(iter(inputs.values())))

@@ -79,7 +79,7 @@ def test_the_certifying_samples_see_one_plan_and_then_fp16(tmp_path, monkeypatch
 
 
 def test_fp8_is_refused(tmp_path):
-    with pytest.raises(RooflineError, match="no FP8"):
+    with pytest.raises(RooflineError, match="one 8-bit type"):
         quantize(tmp_path, hw="h100", pin={"c1": "fp8"})
 
 
