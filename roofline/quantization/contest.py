@@ -18,9 +18,9 @@ from roofline.result.quantized import Ending, Origin
 from roofline.rewrite.editable import Editable
 from roofline.variants import Variants
 
-NOISE = 1.01  # two builds of one model differed by 0.4%, so a smaller gain than this is none
+_NOISE = 1.01  # two builds of one model differed by 0.4%, so a smaller gain than this is none
 # A rival is the plan if the 8-bit kernels that were not timed yet took this share of their forecast.
-OPTIMISM = (0.8, 0.6)
+_OPTIMISM = (0.8, 0.6)
 _MOST_ENGINES = 12
 
 
@@ -58,6 +58,14 @@ def _best(entries: list[Entry]) -> Entry | None:
 class Rules:
     workshop: Workshop
     budget_s: float  # from the end of the baseline, after which no rival is begun
+
+
+def worth_timing(plans: Plans) -> Plans:
+    """Where the forecast finds no gain, the GPU may. The plan is then the least hopeful one that has any 8 bits."""
+    if plans.fastest.placement.quantizes:
+        return plans
+    hopeful = (plans.chosen_by(Corrections(plans.cost).cost(optimism)) for optimism in (*_OPTIMISM, 0.3, 0.0))
+    return next((each for each in hopeful if each.fastest.placement.quantizes), plans)
 
 
 class Contest:
@@ -119,7 +127,7 @@ class Contest:
         new = [name for name in layers if name not in passed]
         try:
             entry = replace(entry, built=(built := self._built(origin, placement)))
-            if leader.built and built.ms * NOISE < leader.built.ms:
+            if leader.built and built.ms * _NOISE < leader.built.ms:
                 entry = self._judged(entry, built, cautious=bool(new))
         except RooflineError as error:
             entry = replace(entry, failure=str(error))
@@ -141,10 +149,10 @@ class Contest:
     def _next_rival(self, plans: Plans, corrections: Corrections) -> tuple[Origin, Placement] | None:
         """The plan by the corrected costs, and then by hopeful ones, if it is new and would win by them."""
         leading = plans.engine.layers(self._leader.placement)
-        for optimism in (1.0, *OPTIMISM):
+        for optimism in (1.0, *_OPTIMISM):
             cost = corrections.cost(optimism)
             placement = plans.chosen_by(cost).without(self.held).placement
-            would_win = cost.of_model(plans.engine.layers(placement)) * NOISE < cost.of_model(leading)
+            would_win = cost.of_model(plans.engine.layers(placement)) * _NOISE < cost.of_model(leading)
             if would_win and not self._was_built(placement):
                 return Origin.REPLAN if optimism == 1 else Origin.RIVAL, placement
         return None

@@ -9,7 +9,6 @@ from roofline.held import Held
 from roofline.ir import Node
 from roofline.layers.placement import UNQUANTIZED, Placement, combine
 from roofline.plan.candidates import candidates
-from roofline.plan.corrections import Corrections
 from roofline.plan.hazards import Hazard
 from roofline.plan.interface import Interface, interface_for
 from roofline.quantization.agreement import require_default_session
@@ -17,7 +16,7 @@ from roofline.quantization.cache import other_settings, read_cache
 from roofline.quantization.calibration import BY_EFFECT, Calibration
 from roofline.quantization.calibrator import Calibrator, Method
 from roofline.quantization.check import Checker
-from roofline.quantization.contest import OPTIMISM, Contest, Rules, Standings
+from roofline.quantization.contest import Contest, Rules, Standings, worth_timing
 from roofline.quantization.engines import Built
 from roofline.quantization.guards import find_guards
 from roofline.quantization.options import CalibrationOptions
@@ -53,9 +52,7 @@ class Job:
         if not self.dtype or not self.target:
             return None
         plans = Plans(variants, self.target, calibration, self.dtype)
-        if self.rules and not plans.fastest.placement.quantizes:  # the GPU may disagree, so search what it would try
-            return plans.chosen_by(Corrections(plans.cost).cost(min(OPTIMISM)))
-        return plans
+        return worth_timing(plans) if self.rules else plans
 
 
 @dataclass(frozen=True)

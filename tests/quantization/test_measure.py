@@ -85,9 +85,10 @@ def test_fp16_wins_where_int8_is_slower(on):
     assert result.verdict[0].endswith("a measured 5.00 ms. No engine with it was faster.")
 
 
-def test_int8_is_tried_where_the_forecast_gains_little(on, tmp_path):
+@pytest.mark.parametrize("int8_tflops", [1.8, 0.5])
+def test_int8_is_tried_where_the_forecast_finds_no_gain(int8_tflops, on, tmp_path):
     (tmp_path / "gpu.toml").write_text(
-        'name = "Even"\nbandwidth_gbs = 5000\n[peak_tflops]\nfp32 = 1\nfp16 = 2\nint8 = 1.8\n'
+        f'name = "Even"\nbandwidth_gbs = 5000\n[peak_tflops]\nfp32 = 1\nfp16 = 2\nint8 = {int8_tflops}\n'
     )
     assert on(hw=tmp_path / "gpu.toml", measure=False).int8_layers == ()
     assert on(hw=tmp_path / "gpu.toml").int8_layers == tuple(NAMES)
