@@ -58,6 +58,7 @@ class Row(NamedTuple):
 class ShownRun:
     label: str
     precision: Precision
+    types_known: bool  # or else its layers have the graph's own
     chart: RooflineChart  # its points are in `figures`
     gap: Gap
     regions: list[tuple[str, float | None]]  # the name and the measured time of each that is shown in parts
@@ -74,10 +75,10 @@ def runs_of(result: Result) -> list[Run]:
 def label_of(run: Run, result: Result) -> str:
     if not run.precision_known:
         return "Engine"
-    name = "As it is" if run.precision == Precision.AS_IS else run.precision.upper()
+    name = "Its own types" if run.precision == Precision.AS_IS else run.precision.upper()
     plan = result.advice.plan
     if plan and any(other.precision == plan.precision == run.precision for other in result.runs):
-        return f"{name} as planned" if run is plan else f"{name} as it is"
+        return f"{name}, planned" if run is plan else f"{name}, its own Q/DQ"
     return name
 
 
@@ -108,6 +109,7 @@ def _shown(result: Result, run: Run, chart: RooflineChart) -> ShownRun:
     return ShownRun(
         label=label_of(run, result),
         precision=run.precision,
+        types_known=run.precision_known,
         chart=replace(chart, points=()),
         gap=gap_of_run(run, [figures[place].gap for place in places]),
         regions=[(layer.name, layer.measured_ms) for layer in regions],

@@ -23,6 +23,7 @@ from roofline.result.analysis import Result, Run
 from roofline.terms import Kind, Precision
 
 _PLAIN_BYTES = 1_000_000  # more data than this is compressed, and is then drawn a moment after the page loads
+_UNBROKEN = re.compile(rf"{NUMBER_AND_UNIT.pattern}|(?<![\w-])--[a-z][\w-]{{1,24}}")
 _LEADING = 3  # the findings that are in plain view
 
 
@@ -30,6 +31,7 @@ _LEADING = 3  # the findings that are in plain view
 class _Card:
     run: Run
     title: str
+    reach: str  # how many layers have its precision, where that is a mix
     as_is: bool  # it is the graph in its own types too
     recommended: bool
     speedup: str  # over FP16
@@ -91,9 +93,9 @@ def _environment() -> jinja2.Environment:
 
 
 def _prose(text: str) -> Markup:
-    """Escaped, with a command in backticks set as code, and no break between a number and its unit."""
+    """Escaped, with a command in backticks set as code, and no break inside an option or before a unit."""
     coded = re.sub(r"`([a-z][^`]*)`", r"<code>\1</code>", str(escape(text)))
-    return Markup(NUMBER_AND_UNIT.sub(r'<span class="unit">\g<0></span>', coded))
+    return Markup(_UNBROKEN.sub(r'<span class="unit">\g<0></span>', coded))
 
 
 def _breakable(text: str) -> Markup:
@@ -108,14 +110,15 @@ def _first_shown(result: Result) -> int:
 
 def _card(result: Result, run: Run) -> _Card:
     title = label_of(run, result) if run.precision_known else "Precision not known"
+    reach = ""
     if run.precision in (Precision.INT8, Precision.FP8):
         kernels: list[str] = [layer.precision for layer in run.kernels() if layer.kind == Kind.KERNEL]
-        title += f", on {kernels.count(run.precision):,} of {len(kernels):,} layers"
+        reach = f"{kernels.count(run.precision):,} of {len(kernels):,} layers are in {run.precision.upper()}."
     plan = result.advice.plan
     as_is = run is result.as_is_twin()
     advised = result.advice.precision == run.precision or (as_is and result.advice.precision == Precision.AS_IS)
     recommended = run is plan if plan else advised and bool(run.layers)
-    return _Card(run, title, as_is, recommended, _speedup(result, run), shares_by_cause(run.kernels()))
+    return _Card(run, title, reach, as_is, recommended, _speedup(result, run), shares_by_cause(run.kernels()))
 
 
 def _speedup(result: Result, run: Run) -> str:

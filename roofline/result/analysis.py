@@ -295,9 +295,9 @@ class Advice:
     ncu: str = ""  # and the one that counts it, for --counters
 
     def leading(self) -> list[Finding]:
-        """The first finding of each topic: the different things to do."""
+        """The first finding of each topic: the different things to do. New Q/DQ also mends what TensorRT rejects."""
         actions = [finding for finding in self.findings if not finding.is_detail]
-        return [group[0] for group in grouped(actions, lambda finding: finding.topic)]
+        return [group[0] for group in grouped(actions, lambda x: "qdq" if x.topic == "rejected" else x.topic)]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)

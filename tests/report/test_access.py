@@ -34,7 +34,7 @@ def assert_nothing_is_cut(page, width):
 
 
 def squeezed(text):
-    return re.sub(r"\s", "", unicodedata.normalize("NFKC", text).replace("◀", ""))
+    return re.sub(r"\s", "", unicodedata.normalize("NFKC", text))
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -172,9 +172,9 @@ def test_a_measured_layer_has_its_causes_and_what_is_unexplained(opened):
 def test_the_plan_has_the_recommended_card_where_the_graph_is_to_change(opened, shared):
     result = roofline.analyze(shared / "models/resnet50_qdq.onnx", "a100", batch=32)
     page = opened(result)
-    expect(page.locator(".card.best")).to_contain_text("INT8 as planned")
+    expect(page.locator(".card.best")).to_contain_text("INT8, planned")
     assert page.inner_text(".card.best .time") in next(line for line in result.advice.verdict if "Use INT8" in line)
-    expect(page.locator(".card:not(.best)", has_text="INT8 as it is")).to_have_count(1)
+    expect(page.locator(".card:not(.best)", has_text="INT8, its own Q/DQ")).to_have_count(1)
 
 
 def test_a_precision_that_was_not_asked_for_has_its_card(opened):

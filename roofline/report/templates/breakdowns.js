@@ -1,5 +1,4 @@
 const SHARE_ROWS = 8;
-const BASES = { forecast: "Forecast times", measured: "Measured times", estimate: "Measured times, with hatched estimates inside opaque regions" };
 
 const estimateTag = (basis) => basis === "estimate" && element("span", { class: "tag" }, "estimate");
 
@@ -62,7 +61,7 @@ function drawTimeline() {
 }
 
 function drawBreakdowns() {
-  byId("shares-note").textContent = `${BASES[basisOf(view.matching)]}. Choose a row to see only its layers.`;
+  byId("shares-note").textContent = `These are ${BASES[basisOf(view.matching)]}. Choose a row to see only its layers.`;
   const causes = byTime(grouped(view.matching, (layer) => layer.cause)).map(([{ cause }]) => cause);
   refill(byId("shares-key"), "Limit: ", causes.map((cause) => [element("span", { class: "key" }, dot(cause), data.causes[cause].label), " "]));
   drawShares("family");

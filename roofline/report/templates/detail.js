@@ -78,7 +78,7 @@ function drawDetail() {
     byId("detail"),
     view.chosen ? element("button", { id: "close", onclick: closeDetail }, "Close") : element("p", { class: "faint" }, "From the slowest row. Choose any other layer."),
     element("h3", {}, breakable(shortened(layer.path))),
-    element("p", {}, `${layer.precision.toUpperCase()} ${FACETS.family.of(layer)}: `, element("b", {}, describedTime(layer.ms, layer.basis)), copies > 1 ? `, as one of ${whole(copies)} alike.` : "."),
+    element("p", {}, `${kindOf(layer)}: `, element("b", {}, describedTime(layer.ms, layer.basis)), copies > 1 ? `, as one of ${whole(copies)} alike.` : "."),
     element("p", {}, dot(layer.cause), whyLimit(layer)),
     layer.demand && layer.forecast_ms && gapTable(layer.gap, layer.basis, true),
     facts(measurement(layer)),

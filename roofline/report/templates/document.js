@@ -15,7 +15,7 @@ function sizeTicks(chart) {
 function drawLines(host, chart, palette) {
   const values = (axis) => chart.curves.flatMap((curve) => curve[axis]).filter((value) => value > 0);
   const ranges = { x: rangeOf(values("x"), 1.15), y: rangeOf(values("y"), 1.25) };
-  const width = printing ? PAPER_WIDTH / 1.7 : host.clientWidth;
+  const width = printing ? PAPER_WIDTH / 1.7 : widthOf(host);
   const frame = logFrame({ width, height: 300, ...ranges, xLabel: chart.x_label, yLabel: chart.y_label, xTicks: sizeTicks(chart) });
   const spots = [];
   const keys = chart.curves.map((curve) => {

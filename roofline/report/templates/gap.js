@@ -59,6 +59,8 @@ function drawGap() {
   const subject = isFiltered() ? "The selection" : "The model";
   const times = `${subject} takes ${describedTime(endOf(gap), basis)}, against a roofline of ${duration(gap.roofline_ms)}.`;
   const causes = known ? "The causes are the forecast's, and add up before rounding." : "What it asks of the GPU is not known, so no cause can be named.";
-  byId("gap-summary").textContent = view.matching.length ? `${times} ${causes}` : "No layer matches.";
+  const unknown = timeOf(view.matching.filter((layer) => !layer.bound));
+  const rest = known && timed && unknown ? ` What is unexplained includes ${duration(unknown)} in layers whose work is not known.` : "";
+  byId("gap-summary").textContent = view.matching.length ? `${times} ${causes}${rest}` : "No layer matches.";
   refill(byId("gap"), known && gapTable(gap, basis, false));
 }

@@ -1,7 +1,9 @@
 // Charts on log-log axes, as SVG. Their colours are the style sheet's, so they follow the theme.
 const PAPER_WIDTH = 700;
+const LEAST_WIDTH = 240; // a hidden frame has none
 const REACH = 28; // in pixels: a pointer this near a point is on it
 
+const widthOf = (host) => Math.max(host.clientWidth, LEAST_WIDTH);
 const tickLabel = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 5, notation: value >= 1e5 ? "compact" : "standard" });
 
 // The finest round numbers that leave room for their labels.
@@ -70,7 +72,7 @@ function showChart(host, frame, spots, ...keys) {
   const tip = element("div", { class: "tip", role: "status" });
   const cursor = shape("circle", { class: "ring", r: 0 });
   frame.svg.append(cursor);
-  refill(filled(host, { tabindex: 0, role: "group" }, []), frame.svg, tip, keys);
+  refill(filled(host, { tabindex: 0, role: "group" }, []), frame.svg, tip, ...keys);
   let current = spots.find((spot) => spot.selected);
 
   function point(spot) {

@@ -59,21 +59,22 @@ function roofLabels({ box, placeY }, lines, [low, high]) {
 function ridgeMark({ box, placeX, placeY }) {
   const { ridge, tflops } = view.run.chart.roofs[0];
   const x = placeX(ridge);
+  if (x > box.right || x < box.left + 70) return [];
   return [
     shape("path", { class: "roof", "stroke-dasharray": "4 4", d: `M${x} ${placeY(tflops)}V${box.bottom}` }),
     shape("text", { x: x - 4, y: box.bottom - 5, "text-anchor": "end" }, `ridge ${figure(ridge)}`),
   ];
 }
 
-// Layers are paired by a node that they share, as two engines name their layers differently.
+// Layers are paired by a node and the work that they share, as two engines name their layers differently.
 function arrows({ placeX, placeY }) {
   const selected = new Set(view.matching.flatMap((layer) => layer.nodes));
   const quantized = runIn("int8").layers.filter((layer) => layer.precision === "int8" && intensityOf(layer));
   const after = new Map(quantized.flatMap((layer) => layer.nodes.map((node) => [node, layer])));
-  const moved = runIn("fp16").layers.filter((layer) => layer.nodes.some((node) => selected.has(node) && after.has(node)));
+  const twinOf = (layer) => layer.nodes.map((node) => after.get(node)).find((twin) => twin?.macs === layer.macs);
+  const moved = runIn("fp16").layers.filter((layer) => layer.nodes.some((node) => selected.has(node)) && twinOf(layer));
   return stacks(moved).slice(0, MOST_ARROWS).map(([from]) => {
-    const to = from.nodes.map((node) => after.get(node)).find(Boolean);
-    const [[x1, y1], [x2, y2]] = [from, to].map((layer) => [placeX(intensityOf(layer)), placeY(layer.point.tflops)]);
+    const [[x1, y1], [x2, y2]] = [from, twinOf(from)].map((layer) => [placeX(intensityOf(layer)), placeY(layer.point.tflops)]);
     const barb = (turn) => `M${x2} ${y2}l${[Math.cos, Math.sin].map((along) => -7 * along(Math.atan2(y2 - y1, x2 - x1) + turn))}`;
     return shape("path", { class: "arrow", d: `M${x1} ${y1}L${x2} ${y2}${barb(0.4)}${barb(-0.4)}` });
   });
@@ -89,7 +90,7 @@ function drawStack(frame, stack, radius) {
   const look = { colour: data.causes[layer.cause].colour, narrow: point.narrow, hollow: levelOf(layer) === "l2", pale: layer.basis === "estimate" };
   frame.area.append(marker({ x, y, radius, ...look }));
   const text = () =>
-    `${foldedName(stack)}${stack.length > 1 ? ` ×${stack.length}` : ""}\n${layer.precision.toUpperCase()}, ${describedTime(timeOf(stack), layer.basis)}, ` +
+    `${foldedName(stack)}${stack.length > 1 ? ` ×${stack.length}` : ""}\n${kindOf(layer)}, ${describedTime(timeOf(stack), layer.basis)}, ` +
     `limit: ${data.causes[layer.cause].label}\n${figure(intensityOf(layer))} FLOPs a byte of ${LEVELS[levelOf(layer)]}`;
   return { x, y, radius, text, selected: stack.includes(view.chosen), choose: () => choose(layer) };
 }
@@ -131,7 +132,7 @@ function setZoom(ranges) {
 }
 
 function drawRoofline() {
-  const width = printing ? PAPER_WIDTH : byId("roofline").clientWidth;
+  const width = printing ? PAPER_WIDTH : widthOf(byId("roofline"));
   const narrow = width < NARROW_CHART;
   const ranges = zoomed ?? wholeRanges();
   const moving = byId("arrows").checked;
@@ -149,11 +150,11 @@ function drawRoofline() {
   const { left, right, top, bottom } = frame.box;
   const visible = spots.filter(({ x, y }) => x >= left && x <= right && y >= top && y <= bottom);
   const roofKey = narrow && chartKey(lines.map(({ look, label }) => [swatch(shape("path", { d: "M-11 0H11", ...look })), label]));
-  showChart(byId("roofline"), frame, visible, roofKey, pointKeys(shown.map(([layer]) => layer)));
+  showChart(byId("roofline"), frame, visible, roofKey, shown.length && pointKeys(shown.map(([layer]) => layer)));
   zoomByDragging(frame, setZoom);
 
   const absent = view.matching.filter((layer) => layer.ms && !intensityOf(layer));
   const share = percent(timeOf(absent) / (view.run.ms || 1));
-  byId("chart-note").textContent = absent.length ? `Not on the chart, for want of FLOPs or bytes: ${counted(absent.length, "layer")}, with ${share} of the time.` : "";
+  byId("chart-note").textContent = absent.length ? `Not on the chart, for want of known FLOPs or bytes: ${counted(absent.length, "layer")}, with ${share} of the time.` : "";
   byId("zoom").textContent = zoomed ? "Zoom out" : "Zoom to the slowest layers";
 }

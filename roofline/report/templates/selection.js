@@ -6,7 +6,7 @@ const FACETS = {
   limit: { any: "Any limit", of: (layer) => layer.cause, label: (cause) => data.causes[cause].label },
   bound: { any: "Any bound", of: (layer) => layer.bound, label: (bound) => `${bound}-bound` },
   family: { any: "Any kind", of: (layer) => (layer.kind === "unmatched" ? "unmatched" : layer.family), label: String },
-  precision: { any: "Any type", of: (layer) => layer.precision, label: (type) => type.toUpperCase() },
+  precision: { any: "Any type", of: (layer) => (view.run.types_known ? layer.precision : ""), label: (type) => type.toUpperCase() },
   module: { of: (layer) => layer.module, label: String },
 };
 
@@ -18,6 +18,8 @@ function layersOf(run) {
   );
 }
 
+const BASES = { forecast: "forecast times", measured: "measured times", estimate: "measured times, and estimates inside opaque regions" };
+const kindOf = (layer) => `${view.run.types_known ? layer.precision.toUpperCase() : ""} ${FACETS.family.of(layer)}`.trim();
 const timeOf = (layers) => sum(layers, (layer) => layer.ms);
 const isFiltered = () => view.matching.length < view.run.layers.length;
 const byTime = (groups) => groups.map((group) => [timeOf(group), group]).sort(([a], [b]) => b - a).map(([, group]) => group);
@@ -66,7 +68,7 @@ function choose(layer) {
 
 function drawControls() {
   const buttons = data.runs.map((run, index) => {
-    const label = run.label + (run.gap.unexplained_ms === null ? "" : ", measured");
+    const label = run.label + (basisOf(run.layers) === "forecast" ? "" : ", measured");
     return element("button", { id: `run-${index}`, "aria-pressed": run === view.run, onclick: () => showRun(run) }, label);
   });
   refill(byId("runs"), buttons);
@@ -87,7 +89,8 @@ function describedSelection() {
   const set = Object.entries(filters).filter(([, value]) => value);
   const named = set.map(([key, value]) => FACETS[key]?.label(value) ?? `“${key === "finding" ? data.actions[value] : value}”`);
   const count = `${label}: ${whole(view.matching.length)} of ${counted(layers.length, "layer")}${set.length ? ` (${named.join(", ")})` : ""}`;
-  if (!isFiltered() || !view.matching.length) return `${count}.`;
+  if (!view.matching.length) return `${count}.`;
+  if (!isFiltered()) return `${count}, with ${BASES[basisOf(layers)]}.`;
   const ms = timeOf(view.matching);
   return `${count}, with ${describedTime(ms, basisOf(view.matching))}: ${percent(ms / (view.run.ms || 1))} of the time.`;
 }

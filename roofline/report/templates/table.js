@@ -72,10 +72,10 @@ function operators(layer) {
 
 function nameCell(row, limit) {
   const open = table.open.has(row[0].block);
-  const copies = isFolded(row) && element("span", { class: "copies" }, ` ×${whole(row.length)} ${open ? "▾" : "▸"}`);
+  const copies = isFolded(row) && element("span", { class: "copies" }, ` ×${whole(row.length)}`);
   return [
     element("button", { class: "link", id: rowId(row), "aria-expanded": isFolded(row) ? open : null }, breakable(foldedName(row)), copies),
-    element("small", {}, `${row[0].precision.toUpperCase()} ${FACETS.family.of(row[0])}${operators(row[0])}`, element("span", { class: "limit-below" }, " · ", limit)),
+    element("small", {}, `${kindOf(row[0])}${operators(row[0])}`, element("span", { class: "limit-below" }, " · ", limit)),
   ];
 }
 
