@@ -17,7 +17,11 @@ from roofline.errors import RooflineError
 from roofline.files import tracking
 from roofline.report.text import printable
 
-app = click.Group("roofline", help="What limits an ONNX model on an NVIDIA GPU, and where INT8 or FP16 pays.")
+app = click.Group(
+    "roofline",
+    help="What limits an ONNX model on an NVIDIA GPU, and where INT8 or FP16 pays.",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 click.version_option(__version__, message="roofline %(version)s")(app)
 for _function in (
     analyze.analyze,
