@@ -116,5 +116,5 @@ def _with_command(result: Result, command: Command, interface: Interface, hardwa
 
 
 def _io_notes(interface: Interface) -> list[str]:
-    changed = [f"With --io, {interface.summary()}."] if interface.changed else []
+    changed = [interface.summary()] if interface.changed else []
     return [*changed, *interface.notes()]

@@ -19,7 +19,7 @@ class Interface:
 
     def summary(self) -> str:
         dtype = next(iter(self.changed.values())).upper()
-        return f"{_listed(list(self.changed))} {'is' if len(self.changed) == 1 else 'are'} {dtype}"
+        return f"Inputs and outputs that --io makes {dtype}: {_listed(list(self.changed))}."
 
     def notes(self) -> list[str]:
         if not self.kept:

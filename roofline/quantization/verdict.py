@@ -121,8 +121,6 @@ def _what_was_written(result: Quantized, conversion: Conversion) -> Iterator[str
     else:
         why = "" if conversion.refused else _why_unquantized(result)
         yield f"Wrote {result.output} in FP16, with no {name}{measured}.{why}"
-    if result.retyped:
-        yield f"In it, {conversion.interface.summary()}, so the program that runs it must change too."
     if measurement:
         yield from what_was_measured(measurement)
     if conversion.refused:

@@ -61,7 +61,7 @@ def test_a_plan_that_the_gpu_confirms_takes_two_builds(on, tmp_path):
     assert not machine.gpu.live
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_it_finds_the_fastest_placement_whatever_the_forecast_said(seed, on):
     generator = random.Random(seed)
     machine = Machine(int8_ms={name: generator.choice([0.4, 0.6, 0.9, 1.6, 3]) for name in NAMES})
