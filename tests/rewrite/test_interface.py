@@ -63,8 +63,8 @@ def test_what_fp16_cannot_hold_stays_fp32(tmp_path):
 def test_a_default_session_agrees(seed, tensorrt, tmp_path):
     proto, feeds, path, result = written(seed, tensorrt, tmp_path)
     onnx.checker.check_model(path, full_check=True)
-    assert list(types_of(path)) == [value.name for value in (*proto.graph.input, *proto.graph.output)]
-    assert {name for name, dtype in types_of(path).items() if dtype == HALF} == set(result.retyped)
+    before = {value.name: value.type.tensor_type.elem_type for value in (*proto.graph.input, *proto.graph.output)}
+    assert list(types_of(path).items()) == list((before | dict.fromkeys(result.retyped, HALF)).items())
     expected, given = run(proto, feeds), as_it_takes(path, feeds)
     default = error(expected, onnxruntime.InferenceSession(path).run(None, given))
     assert default < (min(0.5, 0.01 + 1.5 * error(expected, run(path, given))) if result.int8_layers else 0.02)
