@@ -58,7 +58,7 @@ def signed_percent(share: float, *, measured: bool) -> str:
 
 
 def rough_margin(share: float) -> str:
-    """What a forecast rate has to spare, to the nearest percent and at most two digits: "+4%" or "+150%"."""
+    """A difference to the nearest percent, and to at most two digits: "+4%" or "+150%"."""
     return f"{share:+.0%}" if abs(share) < 0.995 else signed_percent(share, measured=False)
 
 

@@ -101,7 +101,9 @@ class _Writer:
 
     def _sweep(self, batch: int) -> _Step:
         batches = ",".join(str(batch * times) for times in (1, 2, 4, 8))
-        return _Step("To see what a larger batch gains", self._roofline("sweep", batches=batches))
+        return _Step(
+            "To see what a larger batch gains, if the export lets it vary", self._roofline("sweep", batches=batches)
+        )
 
     def _trtexec(self, purpose: str, *flags: str) -> _Step:
         """It writes no profile and no engine, so those of the user's last run stay."""

@@ -97,7 +97,7 @@ def analyze(
         result = review.review(variants, recordings, target, device, precisions)
     else:
         result = predict(variants, target, precisions, fusion=fusion)
-    question = Question(named, hw, sizes, target.tensorrt, pin or {}, quantized=variants.own_quantized is not None)
+    question = Question(named, hw, sizes, target.tensorrt, pin or {}, variants.own_quantized is not None, io)
     return with_commands(_with_command(result, command, interface, hardware), question)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from roofline.report.document import Bars, Document, Mark, Span, Table
 from roofline.result.studies import Diff, LayerChange, RunChange, folded_changes
 from roofline.terms import Source
-from roofline.units import duration_as, signed_duration, signed_percent
+from roofline.units import duration_as, rough_margin, signed_duration, signed_percent
 
 _NOTICEABLE = 0.005  # a smaller change gets no colour
 _SOURCES = {Source.MEASURED: ", measured", Source.PREDICTED: ", forecast", None: ""}
@@ -68,7 +68,7 @@ def _layer_changes(diff: Diff) -> Table:
             _time(change.before_ms, first),
             _time(change.after_ms, second),
             signed_duration(change.delta_ms, measured=measured),
-            "-" if (share := _share(change)) is None else signed_percent(share, measured=measured),
+            "-" if (share := _share(change)) is None else rough_margin(share),
             change.note,
         ]
         for change in changes

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from roofline.report.document import Bars, Document, Mark, Span, Table
 from roofline.result.quantized import Quantized
 from roofline.terms import DType
-from roofline.units import counted, duration, figure, rough_duration, rough_margin
+from roofline.units import counted, duration, figure, rough, rough_duration, rough_margin
 
 
 def quantized_document(result: Quantized) -> Document:
@@ -69,12 +69,12 @@ def _against_tolerance(losses: Sequence[tuple[float, float, float | None]], tole
 
 
 def _tradeoffs(result: Quantized) -> Table:
-    plans, layers = result.tradeoffs, f"{_planned_type(result)} layers"
+    plans = result.tradeoffs
     written = {row: Mark.CHOSEN for row, plan in enumerate(plans) if plan.written}
     fastest_ms = min((plan.forecast_ms for plan in plans), default=0)
     rows = [
         [
-            f"{plan.quantized_layers:,}",
+            f"{counted(plan.quantized_layers, 'layer')} in {_planned_type(result)}",
             rough_duration(plan.forecast_ms),
             rough_margin(plan.forecast_ms / fastest_ms - 1) if plan.forecast_ms > fastest_ms > 0 else "-",
             f"{plan.loss:.2%}",
@@ -83,7 +83,7 @@ def _tradeoffs(result: Quantized) -> Table:
     ]
     return Table(
         "Speed against accuracy",
-        [layers, ">Forecast", ">Slower by", ">Loss"],
+        ["Plan", ">Forecast", ">Slower by", ">Loss"],
         rows,
         marks=written,
         chosen_as="written",
@@ -133,14 +133,21 @@ def _engines(result: Quantized) -> list[Table]:
 
 def _layer_tables(result: Quantized) -> list[Table]:
     name, quantized = _planned_type(result), set(result.quantized_layers)
-    moved = [[layer, _alone(result, layer), "accuracy"] for layer in result.moved_back]
+    moved = [[layer, _estimated_loss(result, layer), "accuracy"] for layer in result.moved_back]
     moved += [[layer, "", "unlike ranges"] for layer in result.unlike_ranges]
-    sensitive = [[layer, _alone(result, layer)] for layer in result.sensitivity if layer in quantized]
-    alone = {"Loss alone": f"with only this layer in {name}"}
+    sensitive = [[layer, _estimated_loss(result, layer)] for layer in result.sensitivity if layer in quantized]
+    meanings = {"Estimated loss": f"its part of the fastest plan's loss, when it is in {name}"}
     unlike = "Unlike ranges: very different values would share one scale." if result.unlike_ranges else ""
     return [
-        Table("Moved back to FP16", ["Layer", ">Loss alone", "For"], moved, ranked=True, meanings=alone, legend=unlike),
-        Table(f"Most sensitive {name} layers", ["Layer", ">Loss alone"], sensitive, ranked=True, meanings=alone),
+        Table(
+            "Moved back to FP16",
+            ["Layer", ">Estimated loss", "For"],
+            moved,
+            ranked=True,
+            meanings=meanings,
+            legend=unlike,
+        ),
+        Table(f"Most sensitive {name} layers", ["Layer", ">Estimated loss"], sensitive, ranked=True, meanings=meanings),
     ]
 
 
@@ -158,8 +165,8 @@ def _softmax_table(result: Quantized) -> Table:
     )
 
 
-def _alone(result: Quantized, layer: str) -> str:
-    return f"{result.sensitivity[layer]:.3%}" if layer in result.sensitivity else ""
+def _estimated_loss(result: Quantized, layer: str) -> str:
+    return f"{rough(100 * result.sensitivity[layer])}%" if layer in result.sensitivity else ""
 
 
 def _accuracy_tables(result: Quantized) -> list[Table]:

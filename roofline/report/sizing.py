@@ -85,7 +85,7 @@ def _rates(fits: Sequence[DeviceFit], asked_fps: float) -> Bars:
 
 def _interval(fit: DeviceFit) -> str:
     low, high = fit.forecast_fps_low, fit.forecast_fps_high
-    return f"{rough(low)} to {rough(high)}" if low and high else "-"
+    return f"{rough(low)}-{rough(high)}" if low and high else "-"
 
 
 def _data_sheets(sizing: Sizing, fits: Sequence[DeviceFit], marks: dict[int, Mark]) -> Table:

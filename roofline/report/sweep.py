@@ -61,12 +61,14 @@ def _best(sweep: Sweep, several_devices: bool) -> Table:
     rows = []
     for point in points:
         likely = rough_range(*interval) if (interval := sweep.likely_ms(point)) else "-"
-        shape = _joined(point.hardware if several_devices else "", point.label)
+        shape = _joined(point.hardware.removeprefix("Jetson ") if several_devices else "", point.label)
         time, rate = rough_duration(point.forecast_ms), rough(point.per_second)
-        rows.append([shape, point.precision.upper(), time, likely, rate, _memory(point)])
+        row = [shape, point.precision.upper(), time, likely, rate]
+        rows.append(row if several_devices else [*row, _memory(point)])
+    columns = ["Shape", "Run", ">Forecast", ">Likely", ">Samples/s"]
     return Table(
         "The best of each precision within the budget",
-        ["Shape", "Run", ">Forecast", ">Likely", ">Samples/s", ">Memory"],
+        columns if several_devices else [*columns, ">Memory"],
         rows,
         marks={index: Mark.CHOSEN for index, point in enumerate(points) if point in sweep.chosen},
         meanings={"Forecast": "the latency of one batch", "Likely": "four timings in five fall in this range"},

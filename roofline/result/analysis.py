@@ -14,6 +14,7 @@ from roofline.result.saved import SCHEMA, Answer, load_as
 from roofline.terms import Bound, DType, Family, Kind, Limit, Precision, Role, Source
 
 _OFF_TENSOR_CORES = re.compile(r"ffma|hfma|idp4a|simt|scudnn|sgemm|icudnn_int8x4")
+_SAME_ACTION = {"rejected": "qdq", "batch": "tiles"}  # by topic: quantize anew, and take a larger batch
 
 
 # This and LayerResult are not frozen, as that makes each four times as slow to build. Treat them as if they were.
@@ -295,9 +296,9 @@ class Advice:
     ncu: str = ""  # and the one that counts it, for --counters
 
     def leading(self) -> list[Finding]:
-        """The first finding of each topic: the different things to do. New Q/DQ also mends what TensorRT rejects."""
+        """The first finding of each topic: the different things to do."""
         actions = [finding for finding in self.findings if not finding.is_detail]
-        return [group[0] for group in grouped(actions, lambda x: "qdq" if x.topic == "rejected" else x.topic)]
+        return [group[0] for group in grouped(actions, lambda x: _SAME_ACTION.get(x.topic, x.topic))]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)

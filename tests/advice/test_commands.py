@@ -63,6 +63,11 @@ def test_a_trial_build_leaves_the_last_profile_alone():
     assert builds and not [line for line in builds if "--export" in line or "--saveEngine" in line or ">" in line]
 
 
+def test_the_commands_keep_the_types_of_the_inputs():
+    findings = roofline.analyze(RESNET50, "a100", batch=32, io="fp16").advice.findings
+    assert "--io=fp16" in shlex.split(next(finding.command for finding in findings if finding.topic == "plan"))
+
+
 def test_a_pin_reaches_a_dynamo_export_by_its_modules():
     pinned = roofline.analyze(dynamo_blocks(3), "t4", batch=8, precision="fp16", pin={"/head/*": "fp32"}).runs[0]
     assert [layer.name for layer in pinned.layers if layer.macs and layer.precision == "fp32"] == ["node_head"]
