@@ -76,9 +76,16 @@ def render_inline(result: Result) -> str:
 def _page(template: str, *, data: dict[str, Any], **values: Any) -> str:
     encoded = msgspec.json.encode(data)
     if len(encoded) > _PLAIN_BYTES:
-        encoded = msgspec.json.encode({"gzip": base64.b64encode(gzip.compress(encoded, 6, mtime=0)).decode()})
+        encoded = _compressed(encoded)
     # Inside a script element, only "<" can end the data early.
     return _environment().get_template(template).render(data=Markup(encoded.decode().replace("<", "\\u003c")), **values)
+
+
+def _compressed(encoded: bytes) -> bytes:
+    """Digits that are never shown would be much of it, as they do not compress."""
+    rounded = msgspec.json.Decoder(float_hook=lambda text: float(f"{float(text):.6g}")).decode(encoded)
+    packed = gzip.compress(msgspec.json.encode(rounded), 6, mtime=0)
+    return msgspec.json.encode({"gzip": base64.b64encode(packed).decode()})
 
 
 @functools.cache

@@ -179,7 +179,8 @@ def _accuracy_tables(result: Quantized) -> list[Table]:
         ["In", ">Loss", ">95% interval"],
         [[each.name, f"{each.loss:.2%}", f"{each.low:.2%} to {each.high:.2%}"] for each in measures],
         ranked=True,
-        legend="On the samples that certify the model. The first row gave the headline's loss.",
+        legend="On the samples that certify the model. The headline has the worst loss here, and the highest "
+        "top of any interval.",
         bars=_against_tolerance([(each.low, each.high, each.loss) for each in measures], result.tolerance),
     )
     values = [["Cosine", f"{found.cosine:.5f}"], ["Largest error", f"{found.largest_error:.3g}"]]

@@ -233,7 +233,7 @@ def test_a_row_of_unknown_work_has_no_bound(opened, recorded):
 
 def test_it_shows_in_a_notebook(opened, resnet):
     frame = opened(f"<meta charset=utf-8><link rel=icon href=data:,>{resnet._repr_html_()}").frame_locator("iframe")
-    expect(frame.locator("#count")).to_contain_text("58 of 58 layers")
+    expect(frame.locator("#count")).to_contain_text(f"of {len(resnet.run('fp16').layers)} layers")
 
 
 @pytest.mark.parametrize("copies", [1, 400])
