@@ -23,7 +23,7 @@ from roofline.quantization.moments import Moments
 from roofline.quantization.repairs import graph_shapes, streams_of
 from roofline.quantization.survey import Observers, Survey, take_survey
 from roofline.rewrite.channels import Stream, rescaled
-from roofline.rewrite.editable import Editable, name_of, operands, stored_operand
+from roofline.rewrite.editable import Editable, stored_operand
 from roofline.rewrite.qdq import channel_axis
 from roofline.rewrite.rounding import has_own_weight, input_axis, packed_moves
 from roofline.rewrite.shifts import find_shifts
@@ -63,7 +63,8 @@ class Calibrator:
     def survey(self, repairable: Placement) -> dict[str, tuple[float, float]]:
         """The first step. It gives each tensor's range, and gathers what repairing that placement's layers takes."""
         products = [node for node in self.model.graph if (node.name, 1) in self._subject.placement.weights]
-        axes = {name_of(operands(node)[0][1]): axis for node in products if (axis := input_axis(node)) is not None}
+        read = ((self._tensors[node.name or "", 0], input_axis(node)) for node in products)
+        axes = {name: axis for name, axis in read if axis is not None and len(self._own_tensors[name].shape) > 1}
         if repairable.quantizes:
             streams = streams_of(self.model, self.flow.workload.graph).values()
             self._streams = [stream for stream in streams if self._is_useful(stream, repairable)]
@@ -76,7 +77,7 @@ class Calibrator:
         for node in products:
             if (node.name, 1) in repairable.weights and has_own_weight(node):
                 self._moments[node.name or ""] = moments = Moments(node, len(self.checker.sets.calibrating))
-                observers[name_of(operands(node)[0][1])].append(moments.add)
+                observers[self._tensors[node.name or "", 0]].append(moments.add)
         self._survey = self._take_survey(_watched(self.flow), observers)
         return self._survey.ranges({})
 

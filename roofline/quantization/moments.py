@@ -94,8 +94,11 @@ class Moments:
             self._in_blocks(each.reshape(self._groups, -1, self._depth).swapaxes(1, 2))
             for each in (rows, sizes == sizes.max(1, keepdims=True))  # the largest sets the scale, so it must stay
         )
-        divisors = self._in_blocks(np.repeat(factors, math.prod(self._shape[2:])).reshape(self._groups, -1, 1), 1)
-        moments = self._sums / divisors / divisors.swapaxes(1, 2)
+        moments = self._sums if np.isfinite(self._sums).all() else np.zeros_like(self._sums)
+        if (factors != 1).any():
+            inputs = np.repeat(factors, math.prod(self._shape[2:])).astype(np.float32)
+            divisors = self._in_blocks(inputs.reshape(self._groups, -1, 1), 1)
+            moments = moments / divisors / divisors.swapaxes(1, 2)
         steps = _rounded(exact, fixed, moments, _DAMPING * (1 + 10 * self._width / max(self._rows, 1)))
         steps = steps.reshape(self._groups, -1, outputs // self._groups)[:, : self._depth].swapaxes(1, 2)
         return np.moveaxis(steps.reshape(np.moveaxis(weight, self._axis, 0).shape), 0, self._axis)
@@ -107,8 +110,7 @@ def _rounded(exact: Array, fixed: Array, moments: Array, damping: float) -> Arra
     diagonal = np.einsum("bii->bi", moments).astype(float)
     order = np.argsort(-diagonal, 1, kind="stable")
     exact, fixed, backwards = exact[blocks, order], fixed[blocks, order], order[:, ::-1]
-    moments = np.nan_to_num(moments[blocks[..., None], backwards[..., None], backwards[:, None]], posinf=0, neginf=0)
-    damped = moments.astype(float)
+    damped = moments[blocks[..., None], backwards[..., None], backwards[:, None]].astype(float)
     added = damping * diagonal[blocks, backwards] + 1e-4 * diagonal.mean(1, keepdims=True) + 1e-30
     np.einsum("bii->bi", damped)[...] += added
     root = np.linalg.cholesky(damped)[:, ::-1, ::-1]
