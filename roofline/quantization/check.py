@@ -81,7 +81,8 @@ class Checker:
         first = list(islice(records, _FIRST_LOOK))
         judgement = self.judge.judge(first)
         accuracy, tolerance = judgement.accuracy, self.judge.tolerance
-        is_hopeless = accuracy.loss > _HOPELESS * tolerance and (accuracy.loss_low or 0) > tolerance
+        at_least = max(accuracy.loss_low or 0, accuracy.loss * len(first) / self.picked)  # even if the rest lose none
+        is_hopeless = accuracy.loss > _HOPELESS * tolerance and at_least > tolerance
         return judgement if is_hopeless or len(first) == self.picked else self.judge.judge([*first, *records])
 
     def certify(self, model: Editable, *, has_int8: bool) -> Accuracy:

@@ -20,7 +20,7 @@ from roofline.rewrite.editable import Editable, name_of, operands
 
 _LEVELS = 16  # of a channel's peak, at which clipping is measured
 _LOWEST = 2  # under that level are too many values to be worth measuring
-_TOGETHER = 4  # a peak that is clipped has a neighbour that is too, and their errors add up
+_TOGETHER = 2  # where a peak is clipped, so are some values beside it
 _CLIPPED_TOGETHER = 2  # and so do other channels
 
 

@@ -20,7 +20,7 @@ from roofline.rewrite.editable import Editable
 _MOST_TRIALS = 10
 _GUESSES = 3  # after so many trials by the estimates, each one must also cut the plans that are left by a third
 _AIM = 0.92  # of the tolerance, so that a trial is likelier to pass than to fail
-_NEGLIGIBLE = 1.01  # a gain in time that is not worth another trial
+_NEGLIGIBLE = 1.02  # a gain in time that is not worth another trial
 
 Build = Callable[[Placement, Calibration], Editable]
 
