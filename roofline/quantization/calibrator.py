@@ -15,7 +15,7 @@ from roofline.layers.flow import Flow
 from roofline.layers.placement import Placement
 from roofline.quantization.balance import Balance, fp8_losses
 from roofline.quantization.calibration import BY_EFFECT, REPAIRED_FORMAT, Calibration, Repairs
-from roofline.quantization.check import Checker
+from roofline.quantization.check import Checker, Comparison
 from roofline.quantization.effects import Effects, Subject, measure_effects
 from roofline.quantization.emphasis import Emphasis
 from roofline.quantization.histogram import Histogram
@@ -33,7 +33,7 @@ _TRACING_MACS = 1e11  # about what the samples that are back-propagated may have
 _TRACED = (12, 32)  # the fewest and the most of them
 _CLEARLY = 0.5  # of the loss with no repair. Where all together leave more, each is tried without the others.
 
-Judged = Callable[[Calibration], float]  # gives the fastest plan's loss
+Judged = Callable[[Calibration], Comparison]  # gives the fastest plan's loss
 
 
 @dataclass(frozen=True)
@@ -103,10 +103,12 @@ class Calibrator:
             calibration = self._repaired(fastest, rescaling=rescaling, rounding=rounding)
             if calibration.is_repaired and all(calibration.repairs != each.repairs for _, each in trials):
                 trials.append((judged(calibration), calibration))
-            if trials[-1][0] < _CLEARLY * plain:
+            if trials[-1][0].typical < _CLEARLY * plain.typical:
                 break
-        loss, best = min(trials, key=lambda trial: trial[0])
-        return best if best is self.plain else replace(best, repairs=replace(best.repairs, losses=(plain, loss)))
+        least, best = min(trials, key=lambda trial: trial[0].typical)
+        if best is self.plain:
+            return best
+        return replace(best, repairs=replace(best.repairs, losses=(plain.loss, least.loss)))
 
     def sensitivity(self, limits: Mapping[str, float]) -> dict[str, float]:
         """Of each node, with the model's weights as they are."""

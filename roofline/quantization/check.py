@@ -1,12 +1,13 @@
 """Runs any model beside the FP32 one, on the set of samples that each question may use."""
 
+import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,11 @@ _AFTER_A_HEAD = ("Softmax", "LogSoftmax", "Sigmoid", "Add", "Cast", "Resize", "T
 _COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 Answered = tuple[Sample, Outputs]  # with the FP32 model's outputs
+
+
+class Comparison(NamedTuple):
+    typical: float  # the samples' mean root loss, squared. One near tie sways it far less than it does the loss.
+    loss: float
 
 
 class Checker:
@@ -67,10 +73,11 @@ class Checker:
     def rank(self, step: str, session: Runner, count: int) -> float:
         return self.judge.estimate(self._records(step, session, iter(self.examples[:count])))
 
-    def compare(self, step: str, model: Editable) -> float:
+    def compare(self, step: str, model: Editable) -> Comparison:
         """Like `rank`, but on some of the samples that pick the plan: nothing was fitted to them."""
-        session = _converted(model)
-        return self.judge.estimate(self._records(step, session, islice(self._picking(), _FIRST_LOOK)))
+        records = list(self._records(step, _converted(model), islice(self._picking(), _FIRST_LOOK)))
+        roots = [math.sqrt(max(self.judge.estimate([record]), 0)) for record in records]
+        return Comparison(float(np.mean(roots)) ** 2, self.judge.estimate(records))
 
     def pick(self, step: str, session: Runner) -> Judgement:
         return self.judge.judge(self._records(step, session, self._picking()))

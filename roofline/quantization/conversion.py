@@ -15,7 +15,7 @@ from roofline.quantization.agreement import require_default_session
 from roofline.quantization.cache import other_settings, read_cache
 from roofline.quantization.calibration import BY_EFFECT, Calibration
 from roofline.quantization.calibrator import Calibrator, Method
-from roofline.quantization.check import Checker
+from roofline.quantization.check import Checker, Comparison
 from roofline.quantization.contest import Contest, Rules, Standings, worth_timing
 from roofline.quantization.engines import Built
 from roofline.quantization.guards import find_guards
@@ -134,7 +134,7 @@ def _quantizable(job: Job) -> Placement:
     return combine(dtype, candidates(job.variants.engine(job.release, DType.FP16, UNQUANTIZED), dtype).values())
 
 
-def _loss(job: Job, checker: Checker, placement: Placement, calibration: Calibration) -> float:
+def _loss(job: Job, checker: Checker, placement: Placement, calibration: Calibration) -> Comparison:
     model, limits = repaired(job.reference, job.variants.flow, placement, calibration)
     return checker.compare("Trying repairs", rewrite(model, job.release, DType.FP16, placement, limits.__getitem__))
 

@@ -82,7 +82,7 @@ def repairs_sentence(repairs: Sequence[Repair], losses: tuple[float, float] | No
     if losses is None:
         return sentence
     before, after = (f"{loss:.2%}" for loss in losses)
-    if before == after:
+    if before == after or losses[1] > losses[0]:
         return sentence
     return f"{sentence} That cut the fastest plan's loss from {before} to {after}, on samples that pick it."
 

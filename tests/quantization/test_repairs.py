@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 import roofline
 from roofline import RooflineError
-from roofline.quantization.check import Checker
+from roofline.quantization.check import Checker, Comparison
 from roofline.quantization.runtime import Session
 from roofline.result.quantized import Repair
 from tests.models import model, run
@@ -138,7 +138,7 @@ def test_a_cache_of_format_2_gives_the_weights_that_its_release_wrote(tmp_path):
 
 
 def test_a_repair_that_does_not_lower_the_loss_is_not_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(Checker, "compare", lambda *arguments: 0.5)
+    monkeypatch.setattr(Checker, "compare", lambda *arguments: Comparison(0.5, 0.5))
     assert not quantize(tmp_path, cache=tmp_path / "cache.json").repairs
     quantize(tmp_path, "plain.onnx", repair=False)
     assert (tmp_path / "out.onnx").read_bytes() == (tmp_path / "plain.onnx").read_bytes()
