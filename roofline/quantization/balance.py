@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from roofline.ir import Array
-from roofline.quantization.effects import Effects, Subject, WeightEffect
+from roofline.quantization.effects import NEAR_PEAK, Effects, Subject, WeightEffect
 from roofline.rewrite.channels import Stream
 from roofline.rewrite.editable import stored_operand
 from roofline.rewrite.qdq import channel_axis
@@ -20,6 +20,7 @@ from roofline.rewrite.qdq import channel_axis
 _LIMITS = 2 ** (np.arange(-24, 13) / 8)  # to try, as shares of a tensor's peak
 _RANGES = 2 ** np.concatenate([np.arange(-12, 8) / 8, np.arange(2, 12) / 2])  # and of a channel's
 _FACTORS = (1 / 128, 4)  # the least and the most
+_NEAR = 1.2  # how far a limit may move, to suit a bunched tensor
 _STRENGTHS = (0.85, 0.7, 0.5)
 _WORTHWHILE = 0.9  # of the loss with no factors
 _LEFT_BY_ROUNDING = 0.5  # of the weights' noise
@@ -68,7 +69,8 @@ class Balance:
         self.divisors = {name: np.ones(len(effect.noise)) for name, effect in self.tensors.items()}
 
     def limits(self) -> dict[str, float]:
-        return {name: self._best_limit(name, divisors)[0] for name, divisors in self.divisors.items()}
+        limits = {name: self._best_limit(name, divisors)[0] for name, divisors in self.divisors.items()}
+        return limits | {name: self._best_step(name, limits[name]) for name in self.effects.rounding}
 
     def rescale(self, whole: Stream, quantized: Collection[str]) -> Array | None:
         """Finds its factors, for the tensors that are `quantized`, and takes them on. None if they gain little."""
@@ -111,6 +113,16 @@ class Balance:
             return peak, 0.0
         losses = effect.loss(peak * _LIMITS[:, None] * divisors, self._steps(name)).sum(1)
         return float(peak * _LIMITS[losses.argmin()]), float(losses.min())
+
+    def _best_step(self, name: str, limit: float) -> float:
+        """For a bunched tensor. A few samples show its real rounding only roughly, so half of that is believed."""
+        effect = self.tensors[name]
+        tried = float(effect.peaks.largest.max()) * NEAR_PEAK
+        if not tried[0] / _NEAR < limit < tried[-1] * _NEAR:
+            return limit
+        assumed = effect.noise.sum() * np.square(tried / 127) / 12
+        losses = effect.loss(tried[:, None] * self.divisors[name], 127).sum(1)
+        return float(tried[(losses + (self.effects.rounding[name] - assumed) / effect.samples / 2).argmin()])
 
     def _spans(self, stream: Stream) -> list[tuple[str, slice]]:
         return [(name, slice(start, start + stream.width)) for name, start in stream.spans if name in self.tensors]

@@ -31,6 +31,7 @@ from roofline.terms import DType
 
 _TRACING_MACS = 1e11  # about what the samples that are back-propagated may have together
 _TRACED = (12, 32)  # the fewest and the most of them
+_LOWEST_BUNCH = 0.4  # SiLU, GELU, Mish and HardSwish stay above its negative
 _CLEARLY = 0.5  # of the loss with no repair. Where all together leave more, each is tried without the others.
 
 Judged = Callable[[Calibration], Comparison]  # gives the fastest plan's loss
@@ -79,7 +80,11 @@ class Calibrator:
                 self._moments[node.name or ""] = moments = Moments(node, len(self.checker.sets.calibrating))
                 observers[self._tensors[node.name or "", 0]].append(moments.add)
         self._survey = self._take_survey(_watched(self.flow), observers)
-        return self._survey.ranges({})
+        ranges = self._survey.ranges({})
+        rescalable = {name for stream in self._streams for name in stream.axes}
+        bunched = (name for name, (low, high) in ranges.items() if 0 < -low < min(high, _LOWEST_BUNCH))
+        self._subject = replace(self._subject, bunched=frozenset(bunched) - rescalable)
+        return ranges
 
     @cached_property
     def plain(self) -> Calibration:

@@ -21,7 +21,8 @@ from roofline.rewrite.editable import Editable, name_of, operands
 _LEVELS = 16  # of a channel's peak, at which clipping is measured
 _LOWEST = 2  # under that level are too many values to be worth measuring
 _TOGETHER = 2  # where a peak is clipped, so are some values beside it
-_CLIPPED_TOGETHER = 2  # and so do other channels
+NEAR_PEAK = 2 ** (np.arange(-2, 6) / 16)  # the limits, as shares of the peak, at which a bunched tensor is rounded
+_LEAST_JOINT = 2  # and so are other channels, whose errors may add up
 
 
 @dataclass
@@ -34,13 +35,14 @@ class InputEffect:
     energy: Array  # the squared value
     usual: Array  # the mean squared gradient
     clipped: Array  # (level, channel): the loss if it is clipped at that level
+    joint: Array  # by level: the loss if all channels are
     samples: int = 0
 
     @classmethod
     def empty(cls, peaks: Peaks) -> "InputEffect":
         width = len(peaks.largest)
         noise, weighted, energy, usual = np.zeros((4, width))
-        return cls(peaks, noise, weighted, energy, usual, np.zeros((_LEVELS + 1, width)))
+        return cls(peaks, noise, weighted, energy, usual, np.zeros((_LEVELS + 1, width)), np.zeros(_LEVELS + 1))
 
     def add(self, values: Array, gradient: Array) -> None:
         """Both are (channel, place)."""
@@ -49,7 +51,9 @@ class InputEffect:
         self.weighted += np.einsum("cp,cp->c", squares, energy)
         self.energy += np.einsum("cp->c", energy)
         self.usual += np.einsum("cp->c", squares) / values.shape[1]
-        self.clipped += np.square(self._clipping(values, energy, gradient))
+        clipping = self._clipping(values, energy, gradient)
+        self.clipped += np.square(clipping)
+        self.joint += np.square(clipping.sum(1))
         self.samples += 1
 
     def _clipping(self, values: Array, energy: Array, gradient: Array) -> Array:
@@ -64,11 +68,14 @@ class InputEffect:
 
     def __add__(self, other: "InputEffect") -> "InputEffect":
         sums = self.noise + other.noise, self.weighted + other.weighted, self.energy, self.usual + other.usual
-        return InputEffect(self.peaks, *sums, self.clipped + other.clipped, max(self.samples, other.samples))
+        clipping = self.clipped + other.clipped, self.joint + other.joint
+        return InputEffect(self.peaks, *sums, *clipping, max(self.samples, other.samples))
 
     def part(self, channels: slice) -> "InputEffect":
         sums = self.noise[channels], self.weighted[channels], self.energy[channels], self.usual[channels]
-        return InputEffect(self.peaks.part(channels), *sums, self.clipped[:, channels], self.samples)
+        clipped = self.clipped[:, channels]
+        joint = self.joint * clipped.sum(1) / np.maximum(self.clipped.sum(1), 1e-300)
+        return InputEffect(self.peaks.part(channels), *sums, clipped, joint, self.samples)
 
     def loss(self, limits: Array, steps: int) -> Array:
         """For each of `limits`, which are (any, channel), with so many steps from zero up to it."""
@@ -76,11 +83,12 @@ class InputEffect:
         unseen = _TOGETHER * at_peaks * self.peaks.excess(limits)
         levels = np.minimum(limits / (np.maximum(self.peaks.largest, 1e-15) / _LEVELS), _LEVELS - 1e-3)
         below, channels = levels.astype(np.int64), np.arange(limits.shape[-1])
-        curve = np.sqrt(np.maximum.accumulate(self.clipped[::-1])[::-1])
+        together = np.maximum(self.joint / np.maximum(self.clipped.sum(1), 1e-300), _LEAST_JOINT)
+        curve = np.sqrt(np.maximum.accumulate((self.clipped * together[:, None])[::-1])[::-1])
         curve[:_LOWEST] *= 2.0 ** np.arange(_LOWEST, 0, -1)[:, None]
         seen = curve[below, channels] + (levels - below) * (curve[below + 1, channels] - curve[below, channels])
         rounding = self.noise * np.square(limits / steps) / 12
-        return np.asarray((rounding + unseen + _CLIPPED_TOGETHER * np.square(seen)) / max(self.samples, 1))
+        return np.asarray((rounding + unseen + np.square(seen)) / max(self.samples, 1))
 
 
 @dataclass
@@ -107,6 +115,7 @@ class Effects:
     tensors: dict[Edge, str]
     inputs: dict[Edge, InputEffect]
     weights: dict[str, WeightEffect] = field(default_factory=dict)  # by node
+    rounding: dict[str, Array] = field(default_factory=dict)  # of each bunched tensor, at the limits `NEAR_PEAK`
 
     def by_tensor(self) -> dict[str, InputEffect]:
         found: dict[str, InputEffect] = {}
@@ -123,6 +132,8 @@ class Subject:
     model: Editable
     placement: Placement
     axes: Mapping[str, int]  # of the tensors whose channels are told apart
+    # SiLU and GELU bunch their results at their lowest value. Those round alike, and how far depends on the very step.
+    bunched: frozenset[str] = frozenset()
 
     @property
     def tensors(self) -> dict[Edge, str]:
@@ -136,6 +147,15 @@ def by_channel(values: Array, axis: int | None) -> Array:
     return np.ascontiguousarray(np.moveaxis(values, axis, 0)).reshape(values.shape[axis], -1)
 
 
+def _rounding(values: Array, gradient: Array, peak: float) -> Array:
+    losses = []
+    for step in (peak * NEAR_PEAK / 127).tolist():
+        steps = values / np.float32(step)
+        steps -= np.rint(steps)
+        losses.append((step * float(np.vdot(steps, gradient))) ** 2)
+    return np.array(losses)
+
+
 def measure_effects(
     subject: Subject, peaks: Mapping[str, Peaks], emphasis: Emphasis, samples: Iterable[Sample]
 ) -> Effects:
@@ -147,11 +167,17 @@ def measure_effects(
             name = step.node.name or ""
             for position, gradient in gradients.items():
                 if (name, position) in tensors and np.isfinite(np.vdot(gradient, gradient)):
-                    axis = subject.axes.get(tensors[name, position])
-                    effect = effects.inputs[name, position]
-                    effect.add(by_channel(step.inputs[position], axis), by_channel(gradient, axis))
+                    _add_input(effects, subject, (name, position), step.inputs[position], gradient)
             if (name, 1) in subject.placement.weights and 0 in gradients and np.isfinite(step.gradient).all():
                 axis = 1 if step.node.op_type == "Conv" else -1
                 read = by_channel(step.inputs[0], 0 if step.node.attributes.get_int("transA") else axis)
                 effects.weights.setdefault(name, WeightEffect()).add(read, by_channel(step.gradient, axis))
     return effects
+
+
+def _add_input(effects: Effects, subject: Subject, edge: Edge, values: Array, gradient: Array) -> None:
+    effect, name = effects.inputs[edge], effects.tensors[edge]
+    effect.add(*(by_channel(each, subject.axes.get(name)) for each in (values, gradient)))
+    if name in subject.bunched:
+        losses = _rounding(values, gradient, float(effect.peaks.largest.max()))
+        effects.rounding[name] = effects.rounding.get(name, 0) + losses

@@ -116,6 +116,15 @@ def test_a_limit_clips_a_large_channel_only_if_the_output_ignores_it(reads, leas
     assert least < 127 * stored(tmp_path / "out.onnx")["x/scale"] < most
 
 
+def test_a_step_is_chosen_that_the_bunched_values_fall_on(tmp_path):
+    """At the peak's own step of 0.1, most values would be off by half a step, all the same way."""
+    x = np.where(normal(20, 32, 64) < 2, np.float32(-0.25), np.float32(12.7))
+    proto = model("(float[batch,32,64] x) => (float[batch,32,64] y)", "y = MatMul(x, w)", w=1 + normal(64, 64) / 9)
+    quantize(tmp_path, proto=proto, samples=x, pin={"y": "int8"}, method=None, repair=False, tolerance=1)
+    steps = 0.25 / stored(tmp_path / "out.onnx")["x/scale"]
+    assert abs(steps - np.rint(steps)) < 0.15
+
+
 def test_the_runs_that_a_search_takes_do_not_grow_with_the_layers(tmp_path, monkeypatch):
     runs, original = [], Session.run
     monkeypatch.setattr(Session, "run", lambda *arguments: runs.append(1) or original(*arguments))
