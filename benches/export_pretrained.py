@@ -75,6 +75,18 @@ def resnet50_timm(folder):
     export(timm.create_model("resnet50.a1_in1k", pretrained=True), 224, folder / "resnet50_timm.onnx")
 
 
+def efficientnet(folder):
+    import timm
+
+    export(timm.create_model("efficientnet_b0.ra_in1k", pretrained=True), 224, folder / "efficientnet.onnx")
+
+
+def mobilenet(folder):
+    import timm
+
+    export(timm.create_model("mobilenetv3_large_100.ra_in1k", pretrained=True), 224, folder / "mobilenet.onnx")
+
+
 def vit(folder):
     from transformers import ViTForImageClassification
 
@@ -165,7 +177,7 @@ def fashion(folder):
 
 
 if __name__ == "__main__":
-    pretrained = (detr, resnet50, resnet50_timm, resnet18, vit, dinov2, distilbert, distilgpt2)
+    pretrained = (detr, resnet50, resnet50_timm, resnet18, efficientnet, mobilenet, vit, dinov2, distilbert, distilgpt2)
     exporters = {exporter.__name__: exporter for exporter in (*pretrained, fashion, garments)}
     for name in sys.argv[2:]:
         exporters[name](Path(sys.argv[1]))

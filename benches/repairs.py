@@ -28,6 +28,8 @@ PLANS = {  # the device and the batch
     "resnet18": ("h100", 32),
     "resnet50": ("h100", 32),
     "resnet50_timm": ("h100", 32),
+    "efficientnet": ("orin", 8),
+    "mobilenet": ("orin", 32),
     "yolo": ("orin", 32),
     "detr": ("orin", 8),
     "dinov2": ("t4", 32),

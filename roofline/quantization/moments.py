@@ -94,7 +94,7 @@ class Moments:
             self._in_blocks(each.reshape(self._groups, -1, self._depth).swapaxes(1, 2))
             for each in (rows, sizes == sizes.max(1, keepdims=True))  # the largest sets the scale, so it must stay
         )
-        moments = self._sums if np.isfinite(self._sums).all() else np.zeros_like(self._sums)
+        moments: Array = self._sums if np.isfinite(self._sums).all() else np.zeros_like(self._sums)
         if (factors != 1).any():
             inputs = np.repeat(factors, math.prod(self._shape[2:])).astype(np.float32)
             divisors = self._in_blocks(inputs.reshape(self._groups, -1, 1), 1)
