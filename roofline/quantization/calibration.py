@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+from roofline.terms import DType
+
 BY_EFFECT = "sensitivity"  # the method that sets each limit by its effect on the outputs
 METHODS = (BY_EFFECT, "minmax", "entropy", "percentile")
 CACHE_FORMAT = 1
@@ -37,6 +39,8 @@ class Calibration:
     percentile: float | None = None  # for that method
     repairs: Repairs = field(default_factory=Repairs)  # `limits` and `ranges` are those of the repaired model
     sensitivity: dict[str, float] = field(default_factory=dict)  # each node's estimated loss, up to one factor
+    dtype: DType = DType.INT8  # that its limits, repairs and checks are for
+    measured: bool = False  # a GPU chose the `checked` layers, so the forecast must not choose again
 
     @property
     def is_repaired(self) -> bool:

@@ -72,6 +72,11 @@ class Conversion:
     def engine(self) -> Built | None:
         return self.standings.engine_of(self.outcome.plan.placement) if self.standings else None
 
+    @property
+    def chosen_on_gpu(self) -> bool:
+        """By this run, or by the one whose cache it was rebuilt from with no samples."""
+        return self.engine is not None or (self.outcome.calibration.measured and self.accuracy is None)
+
 
 def find_calibration(job: Job, options: CalibrationOptions, notes: list[str]) -> Calibration:
     """A cache is used only if it is of these samples and settings."""
@@ -83,6 +88,8 @@ def find_calibration(job: Job, options: CalibrationOptions, notes: list[str]) ->
     difference = other_settings(cached, options.method, options.percentile)
     if job.dtype and cached.is_repaired and not options.allows_repairs:
         difference = "is of a repaired model, which --no-repair and --exclude-list rule out"
+    if job.dtype not in (None, cached.dtype):
+        difference = f"is for {cached.dtype.upper()}, not {str(job.dtype).upper()}"
     if checker is None:
         if difference:
             raise RooflineError(f"{path} {difference}. Give --samples, and name a new file.")
@@ -176,14 +183,16 @@ def _held(conversion: Conversion) -> Held:
     """With the layers that a GPU showed to be no faster in 8 bits, so that `analyze` does not advise those either."""
     plan, plans = conversion.outcome.plan, conversion.plans
     fp16 = plan.held | conversion.variants.pins.fp16
-    if plans and conversion.engine:
+    if plans and conversion.chosen_on_gpu:
         fp16 |= set(plans.layers(plans.fastest.placement)).difference(plans.layers(plan.placement))
     return Held(fp16=tuple(sorted(fp16)), fp32=tuple(sorted(plan.placement.fp32)))
 
 
 def _cached_plan(plans: Plans, cached: Calibration) -> Plan:
-    """With no samples, only what was checked when the cache was written may be INT8, or what the user pins."""
+    """With no samples, only what was checked when the cache was written may have 8 bits, or what the user pins."""
     plan = plans.without(plans.free.intersection(cached.moved_back))
+    if cached.measured and cached.checked is not None:
+        return replace(plan, placement=plans.exactly(cached.checked))
     if cached.checked is None:
         return plan
     unchecked = plans.free.difference(cached.checked)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from roofline.layers.layer import Layer
-from roofline.layers.placement import Placement
+from roofline.layers.placement import Placement, combine
 from roofline.plan.candidates import candidates
 from roofline.plan.cost import Cost, forecast_cost
-from roofline.plan.planner import WORTHWHILE, choose_plan
+from roofline.plan.planner import WORTHWHILE, choose_plan, with_pins
 from roofline.quantization.calibration import Calibration
 from roofline.quantization.scales import unlike_ranges
 from roofline.target.target import Target
@@ -82,6 +82,11 @@ class Plans:
 
         pins = replace(self.pins, fp16=self.pins.fp16.union(held, self.unlike, self.unscaled))
         return choose_plan(self.engine, self.scheme, Cost(of_part, self.cost.of_model), pins)
+
+    def exactly(self, layers: Collection[str]) -> Placement:
+        """These layers whatever they cost, but for the user's pins."""
+        pairs = [self.options[name] for name in layers if name in self.options]
+        return with_pins(self.engine, combine(self.dtype, pairs), self.pins)
 
     def _choose(self, held: Collection[str]) -> Placement:
         pins = replace(self.pins, fp16=self.pins.fp16.union(held, self.unscaled))

@@ -256,6 +256,11 @@ def _cache_text(job: Job, conversion: Conversion) -> str:
     outcome, plan = conversion.outcome, conversion.outcome.plan
     checked = tuple(conversion.plans.layers(plan.placement)) if conversion.plans else ()
     cached = replace(
-        outcome.calibration, model=digest(job.source), moved_back=tuple(sorted(plan.held)), checked=checked
+        outcome.calibration,
+        model=digest(job.source),
+        moved_back=tuple(sorted(plan.held)),
+        checked=checked,
+        dtype=job.dtype or DType.INT8,
+        measured=conversion.engine is not None,
     )
     return to_json(cached).decode()

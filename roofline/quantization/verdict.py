@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from roofline.cost.forecast import total_ms
+from roofline.cost.roofs import predicted_run
 from roofline.files import PathLike
 from roofline.ir import Node
 from roofline.layers.placement import Placement
@@ -16,9 +16,10 @@ from roofline.quantization.conversion import Conversion, Job
 from roofline.quantization.guards import softmax_ranges
 from roofline.quantization.measurement import measurement_notes, measurement_of, what_was_measured
 from roofline.quantization.repairs import applied_repairs, repairs_sentence
+from roofline.result.analysis import Run
 from roofline.result.quantized import Accuracy, Ending, Guard, Quantized, SampleCounts, TaskName, Tradeoff
 from roofline.terms import DType
-from roofline.units import counted, duration, rough_duration, speedup
+from roofline.units import counted, duration, rough_duration, rough_range, speedup
 from roofline.variants import Variants
 
 
@@ -32,16 +33,19 @@ def summarize(
     inside = {node for nodes in quantized.values() for node in nodes}
     fastest = plans.quantized_kernels(plans.fastest.placement) if plans else {}
     given_up = fastest.keys() - quantized.keys()
-    if plans and conversion.engine:  # the others are no faster in 8 bits
+    if plans and conversion.chosen_on_gpu:  # the others are no faster in 8 bits
         given_up -= plans.quantized_kernels(plans.without(outcome.plan.held).placement).keys()
     moved_back = sorted(given_up, key=lambda name: (-outcome.sensitivity.get(name, 0), name))
+    run = _forecast_run(job, conversion.variants, placement)
     result = Quantized(
         verdict=(),
         output=Path(output).name,
         model=job.variants.flow.workload.graph.name,
         hardware=job.target.hardware.name if job.target else None,
         precision=placement.dtype if quantized else DType.FP16,
-        forecast_ms=_forecast(job, conversion.variants, placement),
+        forecast_ms=run.forecast_ms if run else None,
+        forecast_low_ms=run.forecast_low_ms if run else None,
+        forecast_high_ms=run.forecast_high_ms if run else None,
         fp16_forecast_ms=_forecast(job, conversion.variants, Placement(fp32=placement.fp32)),
         int8_layers=tuple(quantized) if job.dtype == DType.INT8 else (),
         fp8_layers=tuple(quantized) if job.dtype == DType.FP8 else (),
@@ -91,11 +95,16 @@ def _tradeoffs(conversion: Conversion) -> tuple[Tradeoff, ...]:
     return tuple(dict.fromkeys(tradeoffs))
 
 
-def _forecast(job: Job, variants: Variants, placement: Placement) -> float | None:
+def _forecast_run(job: Job, variants: Variants, placement: Placement) -> Run | None:
     if job.target is None:
         return None
     engine = variants.engine(job.release, DType.FP16, Placement(fp32=placement.fp32))
-    return total_ms(engine.layers(placement), job.target)
+    return predicted_run(placement.dtype if placement.quantizes else DType.FP16, engine.layers(placement), job.target)
+
+
+def _forecast(job: Job, variants: Variants, placement: Placement) -> float | None:
+    run = _forecast_run(job, variants, placement)
+    return run.forecast_ms if run else None
 
 
 def _priced(job: Job, hazard: Hazard, nodes: Sequence[Node]) -> Guard:
@@ -140,7 +149,8 @@ def _gain(result: Quantized, conversion: Conversion) -> str:
     if not result.forecast_ms or not result.fp16_forecast_ms:
         return ""
     gain = speedup(result.fp16_forecast_ms / result.forecast_ms)
-    return f": a forecast {rough_duration(result.forecast_ms)}, {gain} as fast as {floats}"
+    likely = rough_range(result.forecast_low_ms or result.forecast_ms, result.forecast_high_ms or result.forecast_ms)
+    return f": a forecast {rough_duration(result.forecast_ms)} (likely {likely}), {gain} as fast as {floats}"
 
 
 def _why_unquantized(result: Quantized) -> str:

@@ -146,6 +146,8 @@ class Quantized(Answer):
     output: str
     precision: str
     forecast_ms: float | None  # None with no device
+    forecast_low_ms: float | None = None  # four timings in five fall between these two
+    forecast_high_ms: float | None = None
     fp16_forecast_ms: float | None
     int8_layers: tuple[str, ...] = ()
     fp8_layers: tuple[str, ...] = ()

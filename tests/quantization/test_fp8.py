@@ -78,6 +78,21 @@ def test_a_default_session_keeps_a_clamp_before_fp8(clamp, product, tmp_path):
     assert error(run(proto, feeds), onnxruntime.InferenceSession(path).run(None, feeds)) < 0.08
 
 
+@pytest.mark.parametrize(("first", "second"), [("int8", "fp8"), ("fp8", "int8")])
+def test_a_cache_is_for_one_type(first, second, tmp_path):
+    proto = model("(float[batch,64] x) => (float[batch,64] y)", "y = MatMul(x, w)", w=(64, 64))
+
+    def quantize(precision, **options):
+        options = {**EVERYWHERE, "precision": precision, "pin": {"*": precision}, **options}
+        return roofline.quantize(proto, tmp_path / "out.onnx", cache=tmp_path / "cache.json", **options)
+
+    quantize(first, samples={"x": normal(10, 64)})
+    assert quantize(first).quantized_layers == ("y",)
+    with pytest.raises(roofline.RooflineError, match=f"is for {first.upper()}, not {second.upper()}"):
+        quantize(second)
+    assert any("calibrated afresh" in note for note in quantize(second, samples={"x": normal(10, 64)}).notes)
+
+
 @needs_rtx
 @pytest.mark.parametrize("seed", range(4))
 def test_generated_models_run_and_build(seed, tmp_path):

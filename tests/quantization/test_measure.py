@@ -79,6 +79,14 @@ def test_the_written_model_is_not_told_to_undo_what_was_measured(on, tmp_path):
     assert not [finding for finding in advice.findings if finding.topic == "qdq"]
 
 
+def test_its_cache_rebuilds_the_model_that_won(on, tmp_path):
+    won = on(machine=Machine(int8_ms={"conv2": 3}), cache=tmp_path / "cache.json")
+    written = onnx.load(tmp_path / "out.onnx").graph
+    rebuilt = on(measure=False, hw="t4", samples=None, cache=tmp_path / "cache.json")
+    assert (rebuilt.int8_layers, rebuilt.moved_back) == (won.int8_layers, ())
+    assert onnx.load(tmp_path / "out.onnx").graph == written
+
+
 def test_fp16_wins_where_int8_is_slower(on):
     result = on(machine=Machine(int8_ms=dict.fromkeys(NAMES, 1.2)))
     assert (result.precision, result.measurement.measured_ms) == ("fp16", 5)
