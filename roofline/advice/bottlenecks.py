@@ -48,14 +48,15 @@ def bottlenecks(context: Context, chosen: Run) -> Iterator[Finding]:
     by_name = {kernel.lead.name: kernel for kernel in variant.engine.kernels}
     quantized = _int8_kernels(chosen)
     already = _int8_kernels(context.predicted(DType.INT8)) if context.has_int8_pairs() else {}
-    fp32 = {node: layer.bound for layer in context.predicted(DType.FP32).layers for node in layer.nodes}
+    in_fp32 = context.predicted(DType.FP32).layers
     shown = _as_shown(context)
     kernels = [layer for layer in context.predicted(floats).layers if layer.name in shown]
     blocks = [group for block in repeated_blocks(kernels) for group in grouped(block, lambda x: x.name in quantized)]
     for group in blocks[:_BOTTLENECKS]:
         layer, names = group[0], tuple(member.name for member in group)
         members, name = [shown[name] for name in names], label([context.path(layer.name), *names[1:]])
-        bounds: dict[str, Bound | None] = {DType.FP32: fp32.get(layer.name, layer.bound), floats: layer.bound}
+        wide = next((other for other in reversed(in_fp32) if layer.name in other.nodes), layer)
+        bounds: dict[str, Bound | None] = {DType.FP32: wide.bound, floats: layer.bound}
         action, saving = f"Keep {name} in {floats.upper()}", 0.0
         if low := quantized.get(layer.name):
             bounds[DType.INT8] = low.bound

@@ -62,7 +62,8 @@ class Flow:
     def sources(self, node: Node) -> tuple[Tensor, ...]:
         """The roots of a node's run-time inputs, each once."""
         if node not in self._sources:
-            self._sources[node] = tuple({self._roots.get(t, t): None for t in node.inputs if not t.constant})
+            roots = tuple({self._roots.get(t, t): None for t in node.inputs if not t.constant})
+            self._sources[node] = node.inputs if roots == node.inputs else roots  # one tuple fewer for most nodes
         return self._sources[node]
 
     def family(self, node: Node) -> Family:
