@@ -1,6 +1,7 @@
 """What layers will probably take under TensorRT: their traffic, then their demand, then its estimate."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from roofline.cost.demand import demand_of
@@ -21,10 +22,16 @@ class Forecast(NamedTuple):
 
 
 def forecast_all(layers: Sequence[Layer], target: Target) -> list[Forecast]:
-    """Each layer of a whole model, in order."""
-    sizes = list(map(stored_bytes, layers))
-    each = zip(layers, sizes, dram_bytes(layers, target, sizes))
-    return [_forecast(layer, target, own, traffic) for layer, own, traffic in each]
+    """Each layer of a whole model, in order. Like layers with the same traffic share one `Forecast`."""
+    first_like: dict[Hashable, int] = {}
+    firsts = [first_like.setdefault(layer.likeness, index) for index, layer in enumerate(layers)]
+    sizes = {first: stored_bytes(layers[first]) for first in first_like.values()}
+
+    @functools.cache
+    def forecast(first: int, traffic: float) -> Forecast:
+        return _forecast(layers[first], target, sizes[first], traffic)
+
+    return list(map(forecast, firsts, dram_bytes(layers, target, [sizes[first] for first in firsts])))
 
 
 def forecast_alone(layer: Layer, target: Target) -> Forecast:

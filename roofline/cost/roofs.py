@@ -1,7 +1,7 @@
 """The textbook roofline: max(work / peak, bytes / bandwidth), from the data sheet."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from roofline.cost.demand import l2_bytes
 from roofline.cost.estimate import limit_of
@@ -13,18 +13,31 @@ from roofline.result.analysis import LayerResult, Run
 from roofline.target.target import Target
 from roofline.terms import Bound, Family, Precision, Source
 
+# A layer's result, but for its names.
+_Figures = Callable[..., LayerResult]
 
-def place_all(layers: Sequence[Layer], target: Target) -> list[LayerResult]:
-    """Each layer of a whole model, in order: its point under the roof, and its forecast."""
-    return [_place(layer, target, forecast) for layer, forecast in zip(layers, forecast_all(layers, target))]
+
+def place_all(layers: Sequence[Layer], target: Target, forecasts: Sequence[Forecast] = ()) -> list[LayerResult]:
+    """Each layer of a whole model, in order: its point under the roof, and its forecast, if that is not given."""
+    figures: dict[int, _Figures] = {}  # layers that share a forecast differ only in their names
+    shared_ops: dict[tuple[str, ...], tuple[str, ...]] = {}
+    placed = []
+    for layer, forecast in zip(layers, forecasts or forecast_all(layers, target)):
+        if id(forecast) not in figures:
+            figures[id(forecast)] = _figures(layer, target, forecast)
+        nodes, ops = tuple([node.name for node in layer.nodes]), tuple([node.op for node in layer.nodes])
+        ops = shared_ops.setdefault(ops, ops)
+        result = figures[id(forecast)]
+        placed.append(result(name=layer.name, nodes=nodes, ops=ops, operands=layer.operands, reason=layer.reason))
+    return placed
 
 
 def place_alone(layer: Layer, target: Target) -> LayerResult:
     """A layer whose neighbours are not known."""
-    return _place(layer, target, forecast_alone(layer, target))
+    return place_all([layer], target, [forecast_alone(layer, target)])[0]
 
 
-def _place(layer: Layer, target: Target, forecast: Forecast) -> LayerResult:
+def _figures(layer: Layer, target: Target, forecast: Forecast) -> _Figures:
     hardware = target.hardware
     macs, size = layer.macs * layer.trips, layer.bytes * layer.trips
     flops = 2 * macs + layer.vector_flops * layer.trips
@@ -35,10 +48,8 @@ def _place(layer: Layer, target: Target, forecast: Forecast) -> LayerResult:
     if matrix_flops and (matrix_ms := matrix_flops / hardware.matrix_tflops(layer.precision) / 1e9) > compute_ms:
         compute_ms, peak = matrix_ms, hardware.matrix_tflops(layer.precision)
     memory_ms = size / hardware.bandwidth_gbs / 1e6
-    return LayerResult(
-        name=layer.name,
-        nodes=tuple([node.name for node in layer.nodes]),
-        ops=tuple([node.op for node in layer.nodes]),
+    return functools.partial(
+        LayerResult,
         kind=layer.kind,
         family=layer.family,
         precision=layer.precision,
@@ -57,9 +68,7 @@ def _place(layer: Layer, target: Target, forecast: Forecast) -> LayerResult:
         memory_ms=memory_ms,
         roofline_ms=max(compute_ms, memory_ms),
         forecast_ms=forecast.ms,
-        operands=layer.operands,
         arithmetic=_arithmetic(layer.products, layer.trips),
-        reason=layer.reason,
     )
 
 
@@ -71,8 +80,7 @@ def predicted_run(
     forecasts: Sequence[Forecast] = (),
 ) -> Run:
     """Give the layers' `forecasts` if they are known already."""
-    pairs = zip(layers, forecasts or forecast_all(layers, target))
-    placed = tuple(_place(layer, target, forecast) for layer, forecast in pairs)
+    placed = tuple(place_all(layers, target, forecasts))
     low_ms, high_ms = interval_ms(placed, target.constants)
     return Run(
         precision=Precision(precision),
