@@ -95,16 +95,21 @@ class Contest:
         if not self._was_built(picked.plan.placement):
             self._enter(Origin.PLAN, picked.plan.placement, picked, plans)
         while monotonic() < deadline:
-            for number, entry in enumerate(self.entries[corrected:], corrected + 1):
-                self.checker.progress(f"Engine {number}, {entry.origin}: tracing its kernels")
-                if entry.built and (run := self.workshop.layer_times(entry.built, self.variants)):
-                    corrections.add(plans.engine.layers(entry.placement), run)
-            corrected = len(self.entries)
-            rival = self._next_rival(plans, corrections)
-            if rival is None or len(self.entries) == _MOST_ENGINES:
+            if corrected < len(self.entries):
+                self._correct(corrections, self.entries[corrected], plans)
+                corrected += 1
+            elif len(self.entries) < _MOST_ENGINES and (rival := self._next_rival(plans, corrections)):
+                self._enter(*rival, picked, plans)
+            else:
                 return Ending.COMPLETE
-            self._enter(*rival, picked, plans)
         return Ending.BUDGET
+
+    def _correct(self, corrections: Corrections, entry: Entry, plans: Plans) -> None:
+        if entry.built is None:
+            return
+        self.checker.progress(f"Engine {self.entries.index(entry) + 1}, {entry.origin}: tracing its kernels")
+        if run := self.workshop.layer_times(entry.built, self.variants):
+            corrections.add(plans.engine.layers(entry.placement), run)
 
     @property
     def _leader(self) -> Entry:

@@ -156,6 +156,13 @@ def test_no_rival_is_begun_past_the_budget(budget_s, builds, ending, on, monkeyp
     assert (len(machine.builds), result.measurement.ending) == (builds, ending)
 
 
+def test_slow_traces_count_against_the_budget(on, monkeypatch):
+    steps = []
+    monkeypatch.setattr(contest, "monotonic", lambda: 60.0 * sum("tracing its kernels" in step for step in steps))
+    result = on(machine=Machine(int8_ms={"conv2": 3}), time_budget_s=30, progress=steps.append)
+    assert (origins(result), result.measurement.ending) == (["baseline", "plan"], "budget")
+
+
 def test_tensorrt_8_gets_its_flags_and_the_guards(on):
     machine = Machine(version="8.6.1")
     result = on(machine=machine, pin={"conv0": "fp32"}, optimization_level=1)
