@@ -33,6 +33,7 @@ _TRACING_MACS = 1e11  # about what the samples that are back-propagated may have
 _TRACED = (12, 32)  # the fewest and the most of them
 _LOWEST_BUNCH = 0.4  # SiLU, GELU, Mish and HardSwish stay above its negative
 _CLEARLY = 0.5  # of the loss with no repair. Where all together leave more, each is tried without the others.
+_TIED = 1.15  # A few layers that will move back anyway can hide what a repair does for the rest. Estimates then decide.
 
 Judged = Callable[[Calibration], Comparison]  # gives the fastest plan's loss
 
@@ -102,16 +103,19 @@ class Calibrator:
 
     def best_repaired(self, fastest: Placement, judged: Judged) -> Calibration:
         """Or the plain one, if no repair lowers the fastest plan's loss."""
-        plain = judged(self.plain)
-        trials = [(plain, self.plain)]
+        own = replace(self.plain, sensitivity=self.sensitivity(self.plain.limits))
+        plain = judged(own)
+        trials = [(plain, own)]
         for rescaling, rounding in ((True, True), (False, True), (True, False)):
             calibration = self._repaired(fastest, rescaling=rescaling, rounding=rounding)
             if calibration.is_repaired and all(calibration.repairs != each.repairs for _, each in trials):
                 trials.append((judged(calibration), calibration))
             if trials[-1][0].typical < _CLEARLY * plain.typical:
                 break
-        least, best = min(trials, key=lambda trial: trial[0].typical)
-        if best is self.plain:
+        bound = _TIED * min(comparison.typical for comparison, _ in trials)
+        tied = [trial for trial in trials if trial[0].typical <= bound]
+        least, best = min(tied, key=lambda trial: sum(trial[1].sensitivity.values()))
+        if best is own:
             return best
         return replace(best, repairs=replace(best.repairs, losses=(plain.loss, least.loss)))
 

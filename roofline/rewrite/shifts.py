@@ -3,6 +3,8 @@
 The bias before the Relu is lowered by 128 steps, so that its zero falls on -128. QuantizeLinear saturates there, which
 does the Relu's work, so that node goes. The layers that read the tensor add the shift back through their own biases.
 That is exact, unless a reader pads with zeros, which would then stand for 128 steps: such a tensor is left alone.
+So is one that a MaxPool reads. TensorRT 8.6 fuses the two with the convolution, and on an H200 it took another kernel
+for that with no Relu, in an engine that was slower. Plain convolutions kept their kernels.
 """
 
 from collections.abc import Mapping
@@ -89,7 +91,7 @@ def _follow(value: ir.Value, shift: Shift, placement: Placement) -> bool:
             continue
         if edge in placement.activations:
             shift.edges.append(edge)
-        if has(reader, Trait.RESHAPES) or (reader.op_type == "MaxPool" and len(reader.outputs) == 1):
+        if has(reader, Trait.RESHAPES):
             if not _follow(reader.outputs[0], shift, placement):
                 return False
         elif edge not in placement.activations or placement.dtype_of(edge) != DType.INT8:

@@ -42,7 +42,6 @@ def placed(edges):
     [
         ("a = Conv(x, u, b)", "y = Conv(r, v, b)", "y0"),
         ("a = Conv(x, u)", "y = Conv<group=2, strides=[2,2]>(r, k)", "y0"),
-        ("a = Conv(x, u)", "p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(r) y = Conv(p, v)", "y0"),
         ("e = Conv(x, u) a = Add(x, e)", "z = Conv(r, v) s = Add(z, r) y = Conv(s, w)", "z0 s1"),
         ("a = Conv(x, u)", "f = Flatten(r) y = Gemm<transB=1>(f, n)", "y0"),
         ("e = Mul(x, x) a = Add(c, e)", "z = MatMul(r, m) y = Add(z, c)", "z0"),
@@ -72,6 +71,7 @@ def test_a_shift_gives_all_256_steps_exactly(before, after, edges, tmp_path):
         ("a = Conv(x, u) r = Relu(a) y = Conv(r, v)", "r0 y0"),
         ("a = Conv(x, u) y = Relu(a) z = Conv(y, v)", "z0"),
         ("a = Conv(x, u) r = Relu(a) y = MatMul(r, m)", "y0"),  # it has no bias
+        ("a = Conv(x, u) r = Relu(a) p = MaxPool<kernel_shape=[3,3]>(r) y = Conv(p, v)", "p0 y0"),
         ("r = Relu(x) y = Conv(r, v)", "y0"),
     ],
 )
