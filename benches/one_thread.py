@@ -6,6 +6,7 @@ Idle threads spin, so only this makes CPU times comparable. It imports nothing o
 import os
 import runpy
 import sys
+import time
 
 
 def limit_threads():
@@ -24,6 +25,7 @@ def limit_threads():
 
 if __name__ == "__main__":
     limit_threads()
+    time.monotonic = time.process_time  # so that a progress log has CPU seconds, however busy the machine is
     sys.path[0] = ""  # the current folder, as for `python -m`
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

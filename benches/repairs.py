@@ -7,6 +7,7 @@ stay in OUT as NAME.RUN.onnx, for `roofline measure` to time, and OUT/results.js
 """
 
 import argparse
+import itertools
 import json
 import re
 import resource
@@ -97,6 +98,13 @@ def cpu_seconds(python, *arguments, log):
     return round(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
 
 
+def checking_seconds(log):
+    """Of the stages that judge accuracy, which ModelOpt does not do."""
+    stages = re.findall(r"^\[ *(\d+) s\] (.*)", log.read_text(), re.MULTILINE)
+    spans = ((stage, int(end) - int(start)) for (start, stage), (end, _) in itertools.pairwise(stages))
+    return sum(seconds for stage, seconds in spans if stage.startswith(("Running FP32", "Trying", "Certifying")))
+
+
 def run_modelopt(python, model, samples, written, plan):
     options = ["--onnx_path", model, "--calibration_data_path", samples, "--calibration_eps", "cpu"]
     log = written.with_suffix(".log")
@@ -112,6 +120,7 @@ def run_ours(options, model, samples, written, plan):
     result = json.loads(report.read_text())
     return {
         "cpu_s": seconds,
+        "checking_s": checking_seconds(written.with_suffix(".log")),
         "forecast_gain": round(result["fp16_forecast_ms"] / result["forecast_ms"], 2),
         "int8_layers": len(result["int8_layers"]),
         "reported_loss": round(result["accuracy"]["loss"], 4),

@@ -18,6 +18,7 @@ _SLACK = 0.02  # a relative error, or a loss, that is never held against a defau
 
 def require_default_session(model: Editable, original: Editable, checker: Checker) -> None:
     """Passes where the original fails in such a session too, as the conversion is then not the cause."""
+    checker.progress("Opening the model as users will")
     fault = _fault(model, original, checker)
     if fault is not None and _fault(original, original, checker) is None:
         raise RooflineError(
@@ -27,7 +28,7 @@ def require_default_session(model: Editable, original: Editable, checker: Checke
 
 
 def _fault(model: Editable, original: Editable, checker: Checker) -> str | None:
-    samples = list(itertools.islice(checker.calibration_samples(), _COMPARED))
+    samples = [sample for sample, _ in checker.examples[:_COMPARED]]
     expected = list(map(Session(original).run, samples))
     exact = Session(with_ready_weights(model), Optimization.NONE)
     try:
