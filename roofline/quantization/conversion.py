@@ -23,6 +23,7 @@ from roofline.quantization.options import CalibrationOptions
 from roofline.quantization.plans import Plan, Plans
 from roofline.quantization.repairs import repaired, with_rescaled_channels
 from roofline.quantization.search import Build, Outcome, Search
+from roofline.quantization.trials import best_repaired
 from roofline.result.quantized import Accuracy
 from roofline.rewrite.convert import rewrite, with_capped_softmax
 from roofline.rewrite.digest import digest
@@ -130,7 +131,7 @@ def _calibrate(job: Job, checker: Checker, options: CalibrationOptions) -> Calib
     found = calibrator.plain
     plans = repairs and job.plans(guarded(job.variants, find_guards(flow, ranges, job.reference, job.release)), found)
     if plans and (fastest := plans.fastest.placement).quantizes:
-        found = calibrator.best_repaired(fastest, partial(_loss, job, checker, fastest))
+        found = best_repaired(calibrator, fastest, partial(_loss, job, checker, fastest))
     if hoped.quantizes and not found.sensitivity:
         found = replace(found, sensitivity=calibrator.sensitivity(found.limits))
     return replace(found, samples=checker.sets.digest)
