@@ -36,8 +36,17 @@ Answered = tuple[Sample, Outputs]  # with the FP32 model's outputs
 
 
 class Comparison(NamedTuple):
-    typical: float  # the samples' mean root loss, squared. One near tie sways it far less than it does the loss.
+    roots: Array  # of each sample's own loss. One near tie sways their mean far less than it does the loss.
     loss: float
+
+    @property
+    def typical(self) -> float:
+        return float(self.roots.mean()) ** 2
+
+    def is_worse(self, other: "Comparison") -> bool:
+        """By more than two standard errors, sample by sample."""
+        excess = self.roots - other.roots
+        return bool(excess.mean() > 2 * excess.std() / math.sqrt(len(excess)))
 
 
 class Checker:
@@ -77,7 +86,7 @@ class Checker:
         """Like `rank`, but on some of the samples that pick the plan: nothing was fitted to them."""
         records = list(self._records(step, _converted(model), islice(self._picking(), _FIRST_LOOK)))
         roots = [math.sqrt(max(self.judge.estimate([record]), 0)) for record in records]
-        return Comparison(float(np.mean(roots)) ** 2, self.judge.estimate(records))
+        return Comparison(np.array(roots), self.judge.estimate(records))
 
     def pick(self, step: str, session: Runner) -> Judgement:
         return self.judge.judge(self._records(step, session, self._picking()))

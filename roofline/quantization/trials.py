@@ -19,8 +19,6 @@ from roofline.rewrite.rounding import packed_moves
 from roofline.rewrite.shifts import find_shifts
 
 _CLEARLY = 0.5  # of the loss with no repair. Where all together leave more, each is tried without the others.
-# A few layers that will move back anyway can hide what a repair does for the rest. Within this, estimates decide.
-_TIED = 1.15
 
 Judged = Callable[[Calibration], Comparison]  # gives the fastest plan's loss
 
@@ -36,8 +34,9 @@ def best_repaired(calibrator: Calibrator, fastest: Placement, judged: Judged) ->
             trials.append((judged(calibration), calibration))
         if trials[-1][0].typical < _CLEARLY * plain.typical:
             break
-    bound = _TIED * min(comparison.typical for comparison, _ in trials)
-    tied = [trial for trial in trials if trial[0].typical <= bound]
+    # Chance, or a few layers that will move back anyway, can hide what a repair does. The estimates then decide.
+    lowest = min((comparison for comparison, _ in trials), key=lambda comparison: comparison.typical)
+    tied = [trial for trial in trials if not trial[0].is_worse(lowest)]
     least, best = min(tied, key=lambda trial: sum(trial[1].sensitivity.values()))
     if best is own:
         return best

@@ -148,7 +148,7 @@ def test_a_cache_of_format_2_gives_the_weights_that_its_release_wrote(tmp_path):
 
 def test_a_repair_that_raises_the_loss_is_not_kept(tmp_path, monkeypatch):
     losses = iter([0.5])  # the model's own weights are tried first
-    monkeypatch.setattr(Checker, "compare", lambda *arguments: Comparison(next(losses, 0.6), 0.5))
+    monkeypatch.setattr(Checker, "compare", lambda *arguments: Comparison(np.full(6, next(losses, 0.6)), 0.5))
     assert not quantize(tmp_path, cache=tmp_path / "cache.json").repairs
     quantize(tmp_path, "plain.onnx", repair=False)
     assert (tmp_path / "out.onnx").read_bytes() == (tmp_path / "plain.onnx").read_bytes()
