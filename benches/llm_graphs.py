@@ -2,7 +2,7 @@
 
     python -m benches.llm_graphs FOLDER
 
-They are the graphs that `llm` prices, with ONNX's Attention in place of the server's. The new keys and values are
+They are the graphs that `llm` prices, with ONNX's operators in place of the server's. The new keys and values are
 outputs, and decoding attends to a cache that is an input. Rotary positions are left out.
 """
 
@@ -27,6 +27,23 @@ PROMPT = 1024
 STEPS = {"prefill-b1": (1, PROMPT, PROMPT), "decode-b1": (1, 1, PROMPT), "decode-b32": (32, 1, PROMPT)}
 
 
+def written_out(name, queries, keys, values):
+    """As exporters write it. On an H100, TensorRT-RTX has no kernel for a causal Attention node with grouped queries."""
+    steps = [
+        *[("Unsqueeze", [part, "group_axis"], f"{part}.group") for part in (keys, values)],
+        *[("Expand", [f"{part}.group", "each_group"], f"{part}.groups") for part in (keys, values)],
+        *[("Reshape", [f"{part}.groups", "each_head"], f"{part}.each") for part in (keys, values)],
+        ("Transpose", [f"{keys}.each"], f"{name}.columns"),
+        ("MatMul", [queries, f"{name}.columns"], f"{name}.scores"),
+        ("Mul", [f"{name}.scores", "scale"], f"{name}.scaled"),
+        ("Add", [f"{name}.scaled", "future"], f"{name}.masked"),
+        ("Softmax", [f"{name}.masked"], f"{name}.shares"),
+        ("MatMul", [f"{name}.shares", f"{values}.each"], f"{name}.heads"),
+    ]
+    attrs = {"Transpose": {"perm": [0, 1, 3, 2]}}
+    return [helper.make_node(op, inputs, [output], **attrs.get(op, {})) for op, inputs, output in steps]
+
+
 def standard_attention(node, decoding):
     """The nodes that stand for a CachedAttention, and the new keys and values among their results."""
     name, (qkv, *cache) = node.name, node.input
@@ -36,8 +53,10 @@ def standard_attention(node, decoding):
     for part, result in zip(parts, by_head):
         nodes.append(helper.make_node("Reshape", [part, "split_heads"], [f"{part}.split"]))
         nodes.append(helper.make_node("Transpose", [f"{part}.split"], [result], perm=[0, 2, 1, 3]))
-    inputs = [by_head[0], *cache] if decoding else by_head
-    nodes.append(helper.make_node("Attention", inputs, [f"{name}.heads"], is_causal=int(not decoding)))
+    if decoding:
+        nodes.append(helper.make_node("Attention", [by_head[0], *cache], [f"{name}.heads"]))
+    else:
+        nodes += written_out(name, *by_head)
     nodes.append(helper.make_node("Transpose", [f"{name}.heads"], [f"{name}.tokens"], perm=[0, 2, 1, 3]))
     nodes.append(helper.make_node("Reshape", [f"{name}.tokens", "merge_heads"], [name]))
     for each in nodes:
@@ -51,6 +70,11 @@ def graph_of(config, batch, new_tokens, context):
     graph, attention = proto.graph, decoder.blocks[0].attention
     widths = np.array([attention.heads, attention.kv_heads, attention.kv_heads]) * attention.head_size
     constants = {"qkv_widths": widths, "split_heads": [0, 0, -1, attention.head_size], "merge_heads": [0, 0, -1]}
+    if new_tokens > 1:
+        each_group = [1, 1, attention.heads // attention.kv_heads, 1, 1]
+        constants |= {"group_axis": [2], "each_group": each_group, "each_head": [0, -1, context, attention.head_size]}
+        floats = {"scale": attention.head_size**-0.5, "future": np.triu(np.full((context, context), -1e4), 1)}
+        graph.initializer.extend(numpy_helper.from_array(np.array(v, np.float16), k) for k, v in floats.items())
     graph.initializer.extend(numpy_helper.from_array(np.array(v, np.int64), k) for k, v in constants.items())
     nodes = []
     for node in graph.node:

@@ -165,6 +165,7 @@ class Bench:
     def _time(self, plan: bytes, job: Job, run: dict[str, Any], folder: Path) -> None:
         with executing(self.tensorrt, self.gpu, plan, job.feeds) as execution:
             with watching(self.gpu.pci_bus_id) as conditions:
+                execution.warm_up()
                 latency = execution.latency()
             layers, profile = execution.layer_info(), execution.profile()
         run["latency_ms"], run["latency_cuda_graph_ms"] = latency.stream_ms, latency.graph_ms
@@ -191,6 +192,7 @@ class Bench:
 
     def _latency(self, plan: bytes, flow: Flow, profile: int) -> float:
         with executing(self.tensorrt, self.gpu, plan, random_feeds(flow), profile) as execution:
+            execution.warm_up()
             return execution.latency().ms
 
 

@@ -91,6 +91,7 @@ def main(task: str) -> None:
             executing(TensorRT(job.plugins, job.cache), gpu, job.engine.read_bytes(), job.feeds) as engine,
         ):
             if tracer:
+                engine.warm_up()
                 Path("output").write_text(json.dumps(tracer.trace(engine), indent=0))
                 return
             for _ in range(_WARM_RUNS):

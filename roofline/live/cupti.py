@@ -47,6 +47,7 @@ class Tracer:
         except ImportError as error:
             raise RooflineError('cupti-python does not load: install roofline with its "measure" extra') from error
         self.cupti = cupti
+        self.enabled: list[str] = []
         self.activities: list[Activity] = []
         self.calls: dict[int, int] = {}  # when each was made
         self.ranges: dict[int, NvtxRange] = defaultdict(NvtxRange)
@@ -77,6 +78,12 @@ class Tracer:
     def _enable(self, *kinds: str) -> None:
         for kind in kinds:
             self.cupti.activity_enable(getattr(self.cupti.ActivityKind, kind))
+            self.enabled.append(kind)
+
+    def _stop(self) -> None:
+        while self.enabled:
+            self.cupti.activity_disable(getattr(self.cupti.ActivityKind, self.enabled.pop()))
+        self.ranges.clear()
 
     def _take(self) -> list[Activity]:
         self.cupti.activity_flush_all(1)
@@ -84,8 +91,7 @@ class Tracer:
         return sorted(taken, key=lambda activity: activity.start)
 
     def trace(self, execution: Execution) -> dict[str, Any]:
-        """The content of kernels.json."""
-        execution.warm_up()
+        """The content of kernels.json, for an engine that is warmed up."""
         self._enable("CONCURRENT_KERNEL", "MEMCPY")  # to trace a fill would take longer than the fill
         with execution.gpu.graph(execution.enqueue) as launch:
             if launch is None:
@@ -105,6 +111,7 @@ class Tracer:
         execution.run()
         labelled = self._take()
         labels = [labels_at(self.calls.get(activity.call, 0), list(self.ranges.values())) for activity in labelled]
+        self._stop()
         return summarize(launches, labelled, labels)
 
 

@@ -52,11 +52,11 @@ class Execution:
             raise self.tensorrt.failure("run the engine")
         self.gpu.synchronize()
 
-    def latency(self) -> Latency:
-        self.warm_up()
-        stream_ms = statistics.median(self.gpu.times_ms(self.enqueue, _TIMED_S / 2))
+    def latency(self, seconds: float = _TIMED_S) -> Latency:
+        """Of an engine that is warmed up."""
+        stream_ms = statistics.median(self.gpu.times_ms(self.enqueue, seconds / 2))
         with self.gpu.graph(self.enqueue) as launch:
-            return Latency(stream_ms, statistics.median(self.gpu.times_ms(launch, _TIMED_S)) if launch else None)
+            return Latency(stream_ms, statistics.median(self.gpu.times_ms(launch, seconds)) if launch else None)
 
     def profile(self) -> list[dict[str, Any]]:
         """In the form of trtexec's --exportProfile, with each layer's interquartile range added."""
