@@ -22,11 +22,14 @@ def recorded_pins(recording: Recording, model: Model, sizes: Sizes) -> Sizes:
     recorded = dict(recording.input_shapes or ({} if given else recording.default_shapes))
     if len(recorded) == len(declared) == 1:  # exporters name a lone input as they please
         recorded = dict(zip(declared, recorded.values()))
+    parted = {node.inputs[0] for node in model.block.operations if node.op in ("Split", "Slice")}
     shapes = {}
     for name, shape in recorded.items():
         stated = declared.get(name)
         if stated is None or len(stated) != len(shape):
             continue  # a generated kernel reshaped it; if it is another model's, the names will tell
+        if name in parted and len(shape) > 2 and isinstance(stated[1], int):  # the files may list only some channels
+            shape = (shape[0], stated[1], *shape[2:])
         if any(isinstance(a, int) and a != b for a, b in zip(stated[1:], shape[1:])):
             raise RooflineError(f"The profile is not of {model.name}: its engine takes {name!r} as {dims(shape)}.")
         asked = [sizes.dims.get(str(size), actual) for size, actual in zip(stated, shape)]

@@ -40,14 +40,24 @@ def read_recording(*paths: PathLike | None) -> Recording:
             kernels_asked_for |= any(path == Path(named) for named in paths if named is not None)
         _refuse_other_build(found.timed, recording.timed, files, lenient=True)
         _refuse_other_build(found.described, recording.described, files, lenient=True)
+        shapes = dict(found.input_shapes)
         for name, shape in found.input_shapes.items():
-            if recording.input_shapes.get(name, shape) != shape:
+            other = recording.input_shapes.get(name, shape)
+            if found.described and _is_part(shape, other):
+                shapes[name] = other
+            elif other != shape and not (recording.described and _is_part(other, shape)):
                 raise RooflineError(f"{_listed(files)} are from different runs: they differ on the shape of {name!r}.")
+        found = replace(found, input_shapes=shapes)
         given = {item.name: value for item in fields(found) if (value := getattr(found, item.name))}
         given["omits_idle_rows"] = found.omits_idle_rows if found.timed else recording.omits_idle_rows
         recording = replace(recording, **given)
     _refuse_other_build(recording.timed, recording.described, files, lenient=recording.omits_idle_rows)
     return replace(recording, kernels_asked_for=kernels_asked_for)
+
+
+def _is_part(part: Shape, whole: Shape) -> bool:
+    """A layer file lists some of an input's channels under the input's name, where a layer reads them in place."""
+    return len(part) == len(whole) > 2 and part[1] < whole[1] and (part[0], *part[2:]) == (whole[0], *whole[2:])
 
 
 def joined_rows(recording: Recording) -> list[Row]:
