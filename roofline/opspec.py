@@ -78,6 +78,7 @@ class Trait(Term):
     PARTIAL_SHAPES = "partial shapes"  # its shape rule also takes inputs with unknown sizes
     # Of its work.
     HEAVY = "heavy"  # it can hold most of a model's time, so no advice is given while it is uncounted
+    TRANSCENDENTAL = "transcendental"  # it takes an exp, an erf or the like for each value
     # Of fusion.
     AFFINE = "affine"  # with constant operands, it folds into a product's scale and bias
     SCALES = "scales"  # likewise, into a scale alone

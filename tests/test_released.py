@@ -47,7 +47,11 @@ def test_a_measurement_folder_opens_whole_and_renders(tmp_path, capsys):
 def test_a_hardware_file_keeps_its_forecast_overrides():
     path = RELEASED / "device.toml"
     stored, device = msgspec.toml.decode(path.read_bytes()), roofline.load_hardware(f"{path}:low")
+    side = stored["forecast"].pop("tile_reuse")
     assert holds(asdict(device.forecast), stored["forecast"])
+    # A square tile of that side still takes as long to load, in FP16, as to multiply.
+    loading_s = 2 * side * 2 / (device.l2_bandwidth_gbs * 1e9 * device.forecast.loading)
+    assert loading_s == pytest.approx(2 * side**2 / (device.sustained_tflops("fp16") * 1e12))
     assert (device.bandwidth_gbs, device.attainable.bandwidth_gbs, device.peak_tflops) == (
         90,
         80,

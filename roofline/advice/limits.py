@@ -12,6 +12,8 @@ from roofline.advice.context import (
     time_of,
 )
 from roofline.grouping import grouped
+from roofline.ops.registry import MICROSOFT, spec_of
+from roofline.opspec import Trait
 from roofline.result.analysis import Finding, Gains, LayerResult, Run
 from roofline.target.target import Target
 from roofline.terms import LIMIT_NAMES, Family, Limit
@@ -40,7 +42,6 @@ class _Remedy(NamedTuple):
     reason: str
 
 
-_COSTLY_ACTIVATIONS = frozenset("Sigmoid Tanh Erf Gelu FastGelu QuickGelu BiasGelu Mish Softplus Swish".split())
 _FEWER_PASSES = _Remedy(
     "Make fewer passes over the activations",
     "Each norm, transpose, conversion or unfused operator reads and writes a whole tensor.",
@@ -225,4 +226,5 @@ def _on_chip_remedy(layer: LayerResult) -> _Remedy:
         return _TENSOR_CORES
     if layer.family == Family.ATTENTION:
         return _FEWER_SCORES
-    return _SIMPLER_ACTIVATION if _COSTLY_ACTIVATIONS.intersection(layer.ops) else _WIDER_PRODUCTS
+    costly = any(Trait.TRANSCENDENTAL in spec_of(op, domain).traits for op in layer.ops for domain in ("", MICROSOFT))
+    return _SIMPLER_ACTIVATION if costly else _WIDER_PRODUCTS

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 from roofline.advice.context import Context, described_time
 from roofline.advice.qdq import rejected_forms
-from roofline.cost.interval import gain_interval
+from roofline.cost.interval import gain_interval, launch_share
 from roofline.layers.kernel import CONVOLUTIONS
 from roofline.plan.planner import WORTHWHILE
 from roofline.result.analysis import Run
 from roofline.terms import DType, Kind, Precision, Source
 from roofline.units import duration, speedup
+
+_MUCH = 0.2  # of a run's time
 
 
 def choose_precision(context: Context, base: Run, *, complete: bool) -> tuple[Precision, str]:
@@ -61,17 +63,27 @@ class _Int8:
     def why_use_it(self) -> str:
         where, outcome = self._where(), f"{self.outcome(self.best)}, before accuracy is checked"
         if self.complete and not self._timed(self.best) and self._likely_gains(self.best)[0] <= 1:
-            settle = f"To settle it, run `roofline measure --precision {self.context.floats},int8` on the target."
-            return f"{self._on_the_graph()}INT8 for {where} is too close to call: {outcome}. {settle}"
+            return f"{self._on_the_graph()}INT8 for {where} is too close to call: {outcome}. {self._settle()}"
         return f"{self._on_the_graph()}Use INT8 for {where}: {outcome}."
 
     def why_stay(self) -> str:
         stay = f"Stay in {self.context.floats.upper()}"
-        if not self.kernels[DType.INT8] and self._lacks_convolutions(self.base, self.context.floats):
-            return f"{stay}: {self.context.target.tensorrt} builds no INT8 convolution, and nothing else would gain."
+        if not self.best.measured and self._might_pay():
+            close = f"INT8 for {self._where()} is too close to call: {self.outcome(self.best)}"
+            return f"{self._on_the_graph()}{stay} for now. {close}. {self._settle()}"
+        if self._lacks_convolutions(self.base, self.context.floats):
+            return f"{stay}: {self.context.target.tensorrt} builds no INT8 convolution, and the rest would gain little."
         if self.best.measured:
             return f"{stay}: INT8 took {duration(self.best.ms)} against {described_time(self.base)}."
         return f"{self._on_the_graph()}{stay}: no placement of INT8 is forecast to be {WORTHWHILE - 1:.0%} faster."
+
+    def _might_pay(self) -> bool:
+        """A plan that changes little cannot be far off, whatever the range of a whole model's gain."""
+        int8_ms = sum(layer.ms for layer in self.best.kernels() if layer.precision == DType.INT8)
+        return self.complete and int8_ms > _MUCH * self.best.ms and self._likely_gains(self.best)[1] >= WORTHWHILE
+
+    def _settle(self) -> str:
+        return f"To settle it, run `roofline measure --precision {self.context.floats},int8` on the target."
 
     def outcome(self, run: Run) -> str:
         if self._timed(run):
@@ -86,7 +98,7 @@ class _Int8:
         return run.measured and self.base.measured
 
     def _likely_gains(self, run: Run) -> tuple[float, float]:
-        return gain_interval(self.base.ms / run.ms, self.context.target.constants)
+        return gain_interval(self.base.ms / run.ms, launch_share(self.base.kernels()), self.context.target.constants)
 
     def _lacks_convolutions(self, run: Run, dtype: DType) -> bool:
         """Whether the run convolves in this type, under a TensorRT that has no INT8 convolution."""

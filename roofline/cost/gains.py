@@ -13,9 +13,16 @@ def gains_of(run: Run) -> Gains:
     layers = Counter((layer.ms, layer.demand) for layer in run.kernels())  # repeated blocks once
     return Gains(
         twice_bandwidth=_speedup(layers, lambda demand: replace(demand, dram_ms=demand.dram_ms / 2)),
-        twice_tensor_rate=_speedup(layers, lambda demand: replace(demand, tensor_ms=demand.tensor_ms / 2)),
+        twice_tensor_rate=_speedup(layers, _with_faster_tensor_cores),
         no_launch_cost=_speedup(layers, lambda demand: replace(demand, launch_ms=0)),
     )
+
+
+def _with_faster_tensor_cores(demand: Demand) -> Demand:
+    """A product loads its tiles about as fast as it multiplies them, so no chip doubles one rate without the other."""
+    if not demand.tensor_ms:
+        return demand
+    return replace(demand, tensor_ms=demand.tensor_ms / 2, l2_ms=demand.l2_ms / 2)
 
 
 def _speedup(layers: Counter[tuple[float, Demand | None]], change: Callable[[Demand], Demand]) -> float:

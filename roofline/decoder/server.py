@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from roofline.cost.interval import interval_ms
 from roofline.cost.roofs import predicted_run
 from roofline.decoder.architecture import Decoder, Quantization
 from roofline.decoder.build import CONTEXT, EMBEDDING, HEAD, NEW_TOKENS, build_step
@@ -86,7 +87,8 @@ class Server:
         if sizes not in self._phases:
             run = predicted_run(self.precision, self.layers(self.variants(*sizes)), self.target)
             groups = grouped(run.layers, lambda layer: (_name_in_block(layer), layer.precision))
-            self._phases[sizes] = Phase.of([self._summed(group) for group in groups])
+            low, high = (ms / run.ms for ms in interval_ms(run.layers, self.target.constants))
+            self._phases[sizes] = Phase.of([self._summed(group) for group in groups], low, high)
         return self._phases[sizes]
 
     def _summed(self, group: Sequence[LayerResult]) -> PhaseLayer:

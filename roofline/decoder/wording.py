@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from roofline.decoder.architecture import Decoder
 from roofline.decoder.server import PREFILL_CHUNK
-from roofline.result.llm import Gain, Llm, LlmPoint
+from roofline.result.llm import Gain, Llm, LlmPoint, Phase
 from roofline.target.hardware import Hardware
 from roofline.terms import BITS
-from roofline.units import counted, rough, rough_duration, scaled, speedup
+from roofline.units import counted, rough, rough_duration, rough_range, scaled, speedup
 
 _NOTABLY_SLOWER = 1.1
 
@@ -31,7 +31,7 @@ def verdict(result: Llm) -> Iterator[str]:
     first = fitting[0] if fitting else result.points[0]
     speed = (
         f"batch {first.batch:,} in {first.precision.upper()}, the first token takes a forecast "
-        f"{rough_duration(first.first_token_ms)} and each further one {rough_duration(first.token_ms)}: "
+        f"{_likely(first.first_token_ms, first.prefill)} and each further one {_likely(first.token_ms, first.decode)}: "
         f"{rough(first.tokens_per_s)} tokens a second."
     )
     if fitting:
@@ -52,6 +52,11 @@ def verdict(result: Llm) -> Iterator[str]:
     context, limit = result.prompt + result.generate, result.model.context_limit
     if limit and context > limit:
         yield f"The model is made for {limit:,} tokens at most, and this asks for {context:,}."
+
+
+def _likely(ms: float, phase: Phase) -> str:
+    low, high = ((end or 0) * ms / phase.forecast_ms for end in (phase.forecast_low_ms, phase.forecast_high_ms))
+    return f"{rough_duration(ms)} (likely {rough_range(low, high)})"
 
 
 def _memory(result: Llm, point: LlmPoint) -> str:
@@ -131,7 +136,7 @@ def notes(result: Llm, decoder: Decoder, hardware: Hardware) -> Iterator[str]:
     if hardware.serving:
         yield (
             f"The kernels' speeds are fitted to NVIDIA's timings of TensorRT-LLM on the {hardware.serving.upper()}. "
-            "On a 7B model their sum was within 10% in most cases, and FP8 gained less than is forecast."
+            "On a 7B model their sum was within 10% in most cases, but the L40S decoded faster than is forecast."
         )
     else:
         yield f"No server's kernels were timed on this device, so these are TensorRT's. {hardware.validation}"

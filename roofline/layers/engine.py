@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from roofline.ir import Node, Tensor
 from roofline.layers.flow import Flow
 from roofline.layers.formats import Format, Layout, Signature, Wanted, also, quantized_format
+from roofline.layers.fusion.attention import parts_of_attention
 from roofline.layers.fusion.stem import stem_pools
-from roofline.layers.kernel import Kernel, only_casts
+from roofline.layers.kernel import Kernel, describe, only_casts
 from roofline.layers.layer import Layer, conversion, kernel_layer, operand_of
 from roofline.layers.placement import Edge, Placement, combine
 from roofline.layers.reformats import reformats
@@ -27,6 +29,31 @@ class Engine:
         self._built: dict[tuple[Signature, tuple[Node, ...]], dict[Kernel, Layer]] = defaultdict(dict)
 
     def layers(self, placement: Placement) -> list[Layer]:
+        if self._loses_fp16(placement):
+            return self._unattended.lay_out(replace(placement, fp32=placement.fp32 | self._attending))
+        return self.lay_out(placement)
+
+    def _loses_fp16(self, placement: Placement) -> bool:
+        if self.tensorrt.kernels.quantized_regions_take_fp16 or not placement.activations or not self._attending:
+            return False
+        return any(self.signatures.multiplies_in(k, placement) for k in self.kernels if k.family == Family.MATMUL)
+
+    @cached_property
+    def _attending(self) -> frozenset[str]:
+        return frozenset(node.name for k in self.kernels if k.family == Family.ATTENTION for node in k.nodes)
+
+    @cached_property
+    def _unattended(self) -> "Engine":
+        """With each attention as its products and its Softmax."""
+        kernels = []
+        for kernel in self.kernels:
+            if kernel.family == Family.ATTENTION:
+                kernels += [describe(self.flow, part) for part in parts_of_attention(self.flow, kernel.nodes)]
+            else:
+                kernels.append(kernel)
+        return Engine(self.flow, kernels, self.floats, self.tensorrt)
+
+    def lay_out(self, placement: Placement) -> list[Layer]:
         placement = self.propagated(placement)
         wanted = self.wanted(placement)
         layers = []
@@ -81,6 +108,8 @@ class Engine:
             operands += [operand_of(access, Role.OUTPUT, given.dtype) for given in written]
             views += [node for node in self.flow.views.get(access.tensor, ()) if node not in elsewhere]
         layer = kernel_layer(kernel, signature.precision, tuple(operands), tuple(views))
+        if kernel.family == Family.MOVE and kernel not in self.signatures.on_feature_maps:
+            layer = layer._replace(on_feature_map=False)
         if only_casts(kernel) and signature.writes:
             result = signature.writes[-1][-1]
             if result.quantized or result.dtype in FLOATS:

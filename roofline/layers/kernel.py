@@ -14,6 +14,7 @@ CONTRACTIONS = (Family.ATTENTION, Family.RECURRENT, *CONVOLUTIONS, Family.MATMUL
 _COMPUTED_FLOATS = (DType.FP32, DType.FP16, DType.BF16)
 _READ = (*DATA_USES, Use.BLOCK_SCALES)
 _WRITE_IN_PLACE = (*CONVOLUTIONS, Family.POINTWISE, Family.POOL)
+_PLAIN_TAIL = (Trait.AFFINE, Trait.CLAMPS, Trait.JOINS)
 # A kernel takes the family of whichever of its nodes comes first here.
 _BY_RANK = (
     *CONTRACTIONS,
@@ -54,6 +55,8 @@ class Kernel:
     outputs: tuple[Access, ...]
     trips: int
     external: tuple[str, ...]  # the inputs that are the model's own
+    activated: bool = False  # a convolution is followed by more than a scale, a residual, a Relu or a Clip
+    mask_rows: int = 0  # of what an attention adds to its scores: 1 for padding, more for a full mask or bias
     likeness: int = 0  # the same number for the kernels of a graph that differ only in their names
 
     def has_any(self, names: frozenset[str]) -> bool:
@@ -97,8 +100,30 @@ def describe(flow: Flow, nodes: Sequence[Node], *, in_place: bool = True) -> Ker
         trips=flow.workload.trips.get(lead, 1),
         external=tuple([access.tensor.name for access in inputs if access.tensor not in flow.producer]),
     )
+    if family == Family.CONV:
+        kernel.activated = any(_activates(flow, node) for node in computing)
+    elif family == Family.ATTENTION:
+        kernel.mask_rows = _mask_rows(flow, kernel)
     kernel.likeness = flow.likenesses.setdefault(_outline(flow, kernel), len(flow.likenesses))
     return kernel
+
+
+def _activates(flow: Flow, node: Node) -> bool:
+    return flow.family(node) == Family.POINTWISE and node.spec.traits.isdisjoint(_PLAIN_TAIL)
+
+
+def _mask_rows(flow: Flow, kernel: Kernel) -> int:
+    """Where the attention is written out. A fused operator takes its mask as lengths."""
+    scores = kernel.lead.outputs[0]
+    on_scores = {
+        n.name for n in kernel.nodes if flow.family(n) == Family.POINTWISE and n.outputs[0].size == scores.size
+    }
+    masks = [
+        access.shape
+        for access in (*kernel.inputs, *kernel.weights)
+        if access.elements > 1 and not access.multiplied and any(name in on_scores for name, _ in access.edges)
+    ]
+    return max((shape[-2] if len(shape) > 1 else 1 for shape in masks), default=0)
 
 
 def _outline(flow: Flow, kernel: Kernel) -> Hashable:
@@ -106,6 +131,7 @@ def _outline(flow: Flow, kernel: Kernel) -> Hashable:
     lead = kernel.lead
     outline: list[Hashable] = [kernel.family, lead.op, lead.domain, only_casts(kernel), own_precision(kernel)]
     outline += kernel.macs, kernel.vector_flops, kernel.transcendentals, kernel.products, kernel.trips
+    outline += kernel.activated, kernel.mask_rows
     for access in (*kernel.inputs, *kernel.weights, *kernel.outputs):
         tensor = access.tensor
         kind = tensor.constant, tensor in flow.producer, flow.is_real(tensor), flow.bound_as(tensor)
@@ -202,9 +228,12 @@ def parts_channels(flow: Flow, node: Node) -> bool:
 
 
 def _written_in_place(flow: Flow, access: Access) -> bool:
-    """A tensor can live inside one Concat's result, unless it is already a part of something else."""
+    """Only where nothing else reads it. The suite's images have a copy of every part that has a second reader."""
     producer = flow.producer.get(access.tensor)
     if producer is None or access.tensor in flow.exits or len(access.edges) > 1:
         return False
-    concats = sum(reader.op == "Concat" for reader in flow.readers[access.tensor])
-    return concats == 1 and flow.family(producer) in _WRITE_IN_PLACE and not producer.has(Trait.CASTS)
+    return (
+        len(flow.readers[access.tensor]) == 1
+        and flow.family(producer) in _WRITE_IN_PLACE
+        and not producer.has(Trait.CASTS)
+    )

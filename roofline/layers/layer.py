@@ -23,8 +23,10 @@ class Layer(NamedTuple):
     trips: int = 1
     kind: Kind = Kind.KERNEL
     reason: str = ""
-    on_feature_map: bool = True  # False for a reformat of any other tensor, which has no channels to pad or interleave
+    on_feature_map: bool = True  # any other tensor has no channels to pad or interleave
     external: tuple[str, ...] = ()  # the operands that are the model's inputs
+    activated: bool = False  # these two are as a Kernel's
+    mask_rows: int = 0
 
     @property
     def bytes(self) -> int:
@@ -35,7 +37,8 @@ class Layer(NamedTuple):
         """All that its cost depends on, but for its neighbours. Repeated blocks share it."""
         operands = [(operand.role, operand.shape, operand.dtype, operand.bytes) for operand in self.operands]
         work = self.macs, self.vector_flops, self.transcendentals, self.products, self.trips
-        return self.family, self.kind, self.precision, self.on_feature_map, work, *operands
+        tail = self.activated, self.mask_rows, bool(self.external)
+        return self.family, self.kind, self.precision, self.on_feature_map, work, tail, *operands
 
 
 def operand_of(access: Access, role: Role, dtype: DType) -> Operand:
@@ -57,6 +60,8 @@ def kernel_layer(
         kernel.products,
         kernel.trips,
         external=kernel.external,
+        activated=kernel.activated,
+        mask_rows=kernel.mask_rows,
     )
 
 

@@ -17,6 +17,8 @@ _GELU = 2  # exponentials' worth, in any of its forms
 
 def _pointwise(ops: str, flops: int, *traits: Trait, transcendentals: int = 0, **spec: Any) -> None:
     """`flops` and `transcendentals` are for each output element."""
+    if transcendentals:
+        traits += (Trait.TRANSCENDENTAL,)
 
     @register(*ops.split(), traits=[Trait.ELEMENTWISE, *traits], **spec)
     def work(node: Node) -> Work:

@@ -37,7 +37,7 @@ def _exists(engine: Engine, kernel: Kernel, dtype: DType) -> bool:
     if dtype == DType.INT8:
         if kernel.family != Family.MATMUL and not engine.tensorrt.kernels.int8_convolutions:
             return False
-        return engine.signatures.can_quantize(kernel)
+        return engine.signatures.can_quantize(kernel) and not _has_no_int8_tail(engine, kernel)
     if kernel.family == Family.MATMUL:
         return dtype == DType.FP8 or kernel.products[0].k % INT4_BLOCK == 0
     if kernel.family == Family.CONV and dtype == DType.FP8:
@@ -45,6 +45,12 @@ def _exists(engine: Engine, kernel: Kernel, dtype: DType) -> bool:
         aligned = product.k % rules.fp8_conv_channels == 0 and product.n % rules.fp8_conv_channels == 0
         return aligned and product.batch == 1 and product.taps <= rules.fp8_conv_taps
     return False
+
+
+def _has_no_int8_tail(engine: Engine, kernel: Kernel) -> bool:
+    """TensorRT would fuse the activation, and then fail for want of a kernel."""
+    multiple = engine.tensorrt.kernels.int8_activated_group
+    return kernel.activated and any(p.batch > 1 and (p.k % multiple or p.n % multiple) for p in kernel.products)
 
 
 def _pairs(kernel: Kernel, dtype: DType) -> Placement:

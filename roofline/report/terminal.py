@@ -12,6 +12,7 @@ from roofline.units import counted, dims, duration, duration_as, figure, rough_d
 
 _DEFAULT_TOP = 3
 _LISTED = 0.02  # of the time: smaller limits are left out
+_MOST_LISTED = 4  # limits, which then fit one line
 
 
 def render(result: Result, width: int = 80, top: int = _DEFAULT_TOP) -> str:
@@ -100,7 +101,8 @@ def _totals(run: Run, width: int) -> Iterator[str]:
         times[-1] += " (both of the known work)"
     yield styled(f"{printable(run.precision.upper()):<6}", "bold") + ", ".join(times)
     shares = shares_by_cause(run.kernels())
-    listed = ", ".join(f"{CAUSES[cause].label} {share:.0%}" for cause, share in shares.items() if share >= _LISTED)
+    largest = list(shares.items())[:_MOST_LISTED]
+    listed = ", ".join(f"{CAUSES[cause].label} {share:.0%}" for cause, share in largest if share >= _LISTED)
     if listed:
         yield from wrapped(f"{_basis(run)}limits: {listed}", width, "dim", " " * 6)
 

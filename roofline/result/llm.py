@@ -36,9 +36,12 @@ class Phase:
     roofline_ms: float
     forecast_ms: float
     layers: tuple[PhaseLayer, ...]
+    forecast_low_ms: float | None = None
+    forecast_high_ms: float | None = None
 
     @classmethod
-    def of(cls, layers: Sequence[PhaseLayer]) -> "Phase":
+    def of(cls, layers: Sequence[PhaseLayer], low: float, high: float) -> "Phase":
+        """Its likely range is from `low` to `high` times its forecast."""
         forecast_ms = sum(layer.forecast_ms for layer in layers)
         computing_ms = sum(layer.forecast_ms for layer in layers if layer.bound == Bound.COMPUTE)
         return cls(
@@ -49,6 +52,8 @@ class Phase:
             roofline_ms=sum(layer.roofline_ms for layer in layers),
             forecast_ms=forecast_ms,
             layers=tuple(layers),
+            forecast_low_ms=forecast_ms * low,
+            forecast_high_ms=forecast_ms * high,
         )
 
 

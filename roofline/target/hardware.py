@@ -13,7 +13,7 @@ import msgspec
 from roofline.errors import RooflineError
 from roofline.files import FromFiles, PathLike, note_read, read_text, tracked
 from roofline.result.analysis import Attainable, HardwareSummary
-from roofline.target.constants import Constants
+from roofline.target.constants import REFERENCE_MHZ, Constants
 from roofline.terms import DType
 
 Positive = Annotated[float, msgspec.Meta(gt=0)]
@@ -25,6 +25,7 @@ _BRANDING = re.compile("nvidia|geforce|tesla|jetson|tensorcore|gpu|developerkit|
 # Of the data sheet, where a device has no measured figure: typical of those that have one.
 _SUSTAINED_MATRIX, _SUSTAINED_BANDWIDTH = 0.8, 0.88
 _L2_GBS_PER_TFLOPS = 53  # the H100's, by `hw probe`
+_LANES = 128  # FP32 units in an SM. The T4 and the A100 have half as many, so their files give their clock
 _UNVALIDATED = "The forecast is not validated on this device."
 
 
@@ -36,6 +37,7 @@ class Hardware(FromFiles):
     architecture: str = "default"  # whose forecast constants to start from
     serving: str = ""  # whose constants for a language-model server's kernels `llm` takes over those
     sms: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    clock_mhz: Positive | None = None  # of the SMs
     l2_mib: Positive | None = None
     memory_gb: Positive | None = None
     rated_watts: Positive | None = None  # the most that the module or card draws, whatever its mode; it ranks them
@@ -45,7 +47,12 @@ class Hardware(FromFiles):
     validation: str = _UNVALIDATED
     attainable: Attainable = Attainable()
     forecast: Constants = Constants()
+    releases: dict[str, dict[str, Positive]] = field(default_factory=dict)  # factors on those constants, by TensorRT
     sources: dict[str, str] = field(default_factory=dict)
+
+    def under(self, generation: str) -> "Hardware":
+        """With its constants for one generation of TensorRT."""
+        return _with_factors(self, generation) if generation in self.releases else self
 
     def supports(self, precision: str) -> bool:
         return precision == "fp32" or ("fp16" if precision == "int4" else precision) in self.peak_tflops
@@ -87,6 +94,13 @@ class Hardware(FromFiles):
         found = self.attainable.l2_bandwidth_gbs or _L2_GBS_PER_TFLOPS * self.vector_tflops(DType.FP16)
         return max(found, self.forecast.l2_speedup * self.sustained_bandwidth_gbs)
 
+    @functools.cached_property
+    def pace(self) -> float:
+        """How many times as long a wait inside a kernel is as at the constants' clock."""
+        if self.clock_mhz is None and self.sms is None:
+            return 1.0
+        return REFERENCE_MHZ / (self.clock_mhz or self.peak_tflops["fp32"] * 1e6 / (2 * _LANES * (self.sms or 1)))
+
     def summary(self) -> HardwareSummary:
         precisions = [name for name in ("fp32", "fp16", "bf16", "int8", "fp8", "fp4") if self.supports(name)]
         return HardwareSummary(
@@ -100,6 +114,13 @@ class Hardware(FromFiles):
             validation=self.validation,
             sources=self.sources,
         )
+
+
+@functools.lru_cache(maxsize=256)
+def _with_factors(hardware: Hardware, generation: str) -> Hardware:
+    factors = hardware.releases[generation].items()
+    scaled = {name: getattr(hardware.forecast, name) * factor for name, factor in factors}
+    return replace(hardware, forecast=replace(hardware.forecast, **scaled), releases={})
 
 
 HardwareSource = PathLike | Hardware
@@ -152,7 +173,7 @@ def serving_hardware(hardware: Hardware) -> Hardware:
     files = {path.stem: path for path in (FOLDER / "serving").glob("*.toml")}
     if hardware.serving not in files:
         raise RooflineError(f"{hardware.name}: `serving` must be one of {', '.join(sorted(files))}.")
-    return replace(hardware, forecast=replace(hardware.forecast, **_read(files[hardware.serving])))
+    return replace(hardware, forecast=replace(hardware.forecast, **_read(files[hardware.serving])), releases={})
 
 
 def power_modes(source: HardwareSource) -> dict[str, Hardware]:
@@ -218,7 +239,8 @@ def _parse(table: dict[str, Any], where: str, mode: str) -> Hardware:
     architecture = table["architecture"] = str(table.get("architecture", "default")).lower()
     if architecture not in architectures:
         raise RooflineError(f"{where}: `architecture` must be one of {', '.join(sorted(architectures))}.")
-    table = _overlaid(_read(architectures[architecture]), table)
+    table = _overlaid(_read(architectures[architecture]), _overlaid(_probed(table), table))
+    tile_reuse = table["forecast"].pop("tile_reuse", None) if isinstance(table["forecast"], dict) else None
     _refuse_unknown_keys(where, "", table, Hardware.__annotations__)
     for section, keys in (
         ("peak_tflops", PEAKS),
@@ -226,6 +248,10 @@ def _parse(table: dict[str, Any], where: str, mode: str) -> Hardware:
         ("forecast", Constants.__annotations__),
     ):
         _refuse_unknown_keys(where, f"{section}.", table.get(section), keys)
+    releases = table.get("releases")
+    _refuse_unknown_keys(where, "releases.", releases, ("8", "10", "rtx"))
+    for generation, factors in releases.items() if isinstance(releases, dict) else ():
+        _refuse_unknown_keys(where, f"releases.{generation}.", factors, Constants.__annotations__)
     try:
         hardware = msgspec.convert(table, Hardware)
     except msgspec.ValidationError as error:
@@ -233,7 +259,23 @@ def _parse(table: dict[str, Any], where: str, mode: str) -> Hardware:
     if "fp32" not in hardware.peak_tflops:
         raise RooflineError(f"{where}: [peak_tflops] needs `fp32`, the rate of the CUDA cores.")
     _refuse_bad_numbers(where, table)
-    return hardware
+    return hardware if tile_reuse is None else _with_tile_reuse(hardware, tile_reuse, where)
+
+
+def _with_tile_reuse(hardware: Hardware, side: Any, where: str) -> Hardware:
+    """An earlier release's constant: a square tile this wide spent as long loading as multiplying."""
+    if not isinstance(side, int | float) or not 0 < side < 1e6:
+        raise RooflineError(f"{where}: `forecast.tile_reuse` must be a number above 0 and below a million.")
+    rate = hardware.sustained_tflops(DType.FP16 if hardware.supports(DType.FP16) else DType.FP32)
+    share = 2 * rate * 1000 / (side * hardware.l2_bandwidth_gbs)
+    return replace(hardware, forecast=replace(hardware.forecast, loading=share, sm_loading=share))
+
+
+def _probed(table: dict[str, Any]) -> dict[str, Any]:
+    """A measured launch cost stands in for the architecture's."""
+    attainable = table.get("attainable")
+    measured = isinstance(attainable, dict) and "launch_us" in attainable
+    return {"forecast": {"launch_us": table["attainable"]["launch_us"]}} if measured else {}
 
 
 def _overlaid(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

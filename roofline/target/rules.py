@@ -48,9 +48,20 @@ class FusionRules:
 
 @dataclass(frozen=True, kw_only=True)
 class KernelRules:
-    """Which quantized kernels exist."""
+    """Which kernels exist."""
 
+    # Otherwise a first, grouped or 1-D convolution takes only a Relu or Clip, and so do Hopper's fastest kernels, which
+    # take no residual either. From the suite's images and signals.
+    convolutions_take_any_tail: bool = False
+    # Otherwise a product on four axes runs as one for each row of the map, as in convnext_tiny-fp16-b8.
+    products_merge_rows: bool = True
+    # Otherwise all that is generated around quantized products is FP32, and attention is not fused, as in
+    # encoder_base_qdq-int8-b32.
+    quantized_regions_take_fp16: bool = True
     int8_convolutions: bool = True
+    # A grouped convolution with more than a Relu after it needs groups in multiples of this. 8.6 failed to build the
+    # suite's images-int8-10, with groups of 48 and a SiLU.
+    int8_activated_group: int = 1
     # A larger depthwise window runs in float, whatever its Q/DQ: the 7x7 of convnext-int8-b16.
     int8_depthwise_taps: int = 25
     # An FP8 convolution is dense, with a window up to this and channels in multiples of this. From ModelOpt's rules

@@ -1,5 +1,6 @@
 """A `Target`: all that decides how a graph becomes kernels, and what those cost."""
 
+import functools
 from dataclasses import dataclass
 
 from roofline.target.constants import Constants
@@ -13,10 +14,14 @@ class Target:
     hardware: Hardware
     tensorrt: Release = DEFAULT_RELEASE
 
-    @property
+    @functools.cached_property
+    def device(self) -> Hardware:
+        """The hardware, with the cost model's constants for this TensorRT."""
+        return self.hardware.under(self.tensorrt.generation)
+
+    @functools.cached_property
     def constants(self) -> Constants:
-        """Of the cost model."""
-        return self.hardware.forecast
+        return self.device.forecast
 
     @property
     def floats(self) -> DType:

@@ -43,6 +43,11 @@ class Release:
         """As `--tensorrt` takes it."""
         return "rtx" if self.rtx else f"{self.version[0]}.{self.version[1]}"
 
+    @property
+    def generation(self) -> str:
+        """Of its kernels, as a hardware file's `releases` names it."""
+        return "rtx" if self.rtx else "8" if self.version < (10, 0) else "10"
+
     def parses(self, op: str) -> bool:
         """Whether its parser has this standard operator."""
         if op in _NEVER:
@@ -62,6 +67,7 @@ TENSORRT_8 = Release(
     # The traces of BERT and ViT show GELU as a kernel of its own, each residual in the norm's, and no copy
     # between BERT's projections and its attention.
     fusion=FusionRules(product_takes_any_activation=False, product_takes_residual=False, attention_splits_heads=True),
+    kernels=KernelRules(products_merge_rows=False, quantized_regions_take_fp16=False, int8_activated_group=32),
 )
 # JetPack 6 has 10.3, so what is written for 10 must suit that one.
 TENSORRT_10 = Release(version=(10, 3), weak_typing=True, strong_typing=True, highest_opset=20, types=_TYPES_OF_10)
@@ -76,7 +82,8 @@ TENSORRT_RTX = replace(
     version=(1, 6),
     rtx=True,
     fusion=FusionRules(product_keeps_affine_tail=False),
-    kernels=KernelRules(int8_convolutions=False),  # it fails to build one, for SM86 and SM89
+    # It fails to build an INT8 convolution, for SM86 and SM89.
+    kernels=KernelRules(int8_convolutions=False, convolutions_take_any_tail=True),
 )
 DEFAULT_RELEASE = TENSORRT_10
 

@@ -39,7 +39,7 @@ def test_the_commands_run_whatever_the_names(tmp_path, monkeypatch):
     shutil.copy(AWKWARD, "changed.onnx")
     np.savez("samples.npz", x=np.random.default_rng(0).standard_normal((16, 512, 256), np.float32))
     results = [
-        roofline.analyze(AWKWARD, hw, batch=batch, pin={"/h.1/*": "fp16"}) for hw, batch in (("t4", 4), ("h100", 1))
+        roofline.analyze(AWKWARD, hw, batch=batch, pin={"/h.1/*": "fp16"}) for hw, batch in (("t4", 64), ("h100", 1))
     ]
     commands = {finding.command for result in results for finding in result.advice.findings if finding.command}
     calls = [words for command in sorted(commands) for words in words_of_each(command)]

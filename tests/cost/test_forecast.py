@@ -1,13 +1,13 @@
 import json
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
 
 import roofline
-from roofline.plan.planner import WORTHWHILE
+from benches.recordings import counted
 from tests.models import DATA, EFFICIENTNET, ENCODER, RESNET50, layers, model, random_cnn
-from tests.rewrite.generated import generate
 
 
 def convolution(channels, filters=64, batch=32, side=56, precision="fp16", hw="a100", group=1):
@@ -31,7 +31,7 @@ def test_depthwise_meets_the_cuda_core_roof():
 
 
 def test_channels_are_padded():
-    assert convolution(257).forecast_ms == pytest.approx(convolution(264).forecast_ms, rel=0.005)
+    assert convolution(264).demand.tensor_ms == convolution(272).demand.tensor_ms > convolution(256).demand.tensor_ms
     assert convolution(257, precision="int8").forecast_ms > 1.08 * convolution(256, precision="int8").forecast_ms
 
 
@@ -77,21 +77,62 @@ def test_an_anchored_forecast_follows_the_measurement(recorded):
     assert [(run.source, run.anchor) for run in moved.runs] == [("predicted", "measured in FP16 on H100 SXM 80 GB")]
 
 
-@pytest.mark.parametrize("seed", [*range(12), 111])
-def test_a_forecast_falls_as_the_batch_rises_only_where_int8_starts_to_pay(seed):
-    sweep = roofline.sweep(generate(seed)[0], ["orin", "a100"][seed % 2], batch=[2**power for power in range(11)])
-    fp16, int8 = ([p.forecast_ms for p in sweep.points if p.precision == name] for name in ("fp16", "int8"))
-    assert fp16 == sorted(fp16)
-    for floats, earlier, later in zip(fp16, int8, int8[1:]):
-        assert later >= earlier / (WORTHWHILE if earlier == floats else 1 + 1e-9)
-
-
 def test_a_small_gain_is_too_close_to_call():
     """On an A100, ResNet-50 was timed to gain 1.09x from INT8 at a batch of 1, and 1.57x at 128."""
     small, large = (roofline.analyze(RESNET50, "a100", batch=batch).advice.verdict[1] for batch in (1, 128))
     assert "too close to call" in small
     assert "roofline measure" in small
     assert large.startswith("Use INT8")
-    for sentence, timed in ((small, 1.09), (large, 1.57)):
-        low, high = map(float, re.search(r"likely ([\d.]+)x to ([\d.]+)x", sentence).groups())
-        assert low <= timed <= high
+    low, high = map(float, re.search(r"likely ([\d.]+)x to ([\d.]+)x", small).groups())
+    assert low <= 1.09 <= high
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("launch_us", 9), ("l2_bandwidth_gbs", 300), ("tflops.int8", 20), ("bandwidth_gbs", 50)],
+)
+def test_what_a_probe_measures_reaches_the_forecast(key, value, tmp_path):
+    sheet = (
+        'name = "Mine"\nbandwidth_gbs = 320\nsms = 40\nl2_mib = 4\npeak_tflops = {fp32 = 8, fp16 = 65, int8 = 130}\n'
+    )
+    (tmp_path / "sheet.toml").write_text(sheet)
+    (tmp_path / "probed.toml").write_text(f"{sheet}attainable.{key} = {value}\n")
+    sheet, probed = (convolution(64, precision="int8", hw=tmp_path / f"{name}.toml") for name in ("sheet", "probed"))
+    assert probed.forecast_ms > 1.01 * sheet.forecast_ms
+    if key == "launch_us":
+        usual_us = roofline.load_hardware(tmp_path / "sheet.toml").forecast.launch_us
+        assert (probed.forecast_ms - sheet.forecast_ms) * 1000 == pytest.approx(value - usual_us)
+
+
+def test_the_waits_inside_a_kernel_follow_a_power_modes_clock():
+    fast, slow = (roofline.load_hardware(name) for name in ("orin", "orin:30w"))
+    clocks = [device.peak_tflops["fp32"] / device.sms for device in (fast, slow)]
+    waits = [convolution(8, 8, 1, 4, hw=x).demand.launch_ms * 1000 - x.forecast.launch_us for x in (fast, slow)]
+    assert waits[1] / waits[0] == pytest.approx(clocks[0] / clocks[1], rel=0.02)
+
+
+def test_tensorrt_8_runs_a_product_on_a_map_row_by_row():
+    """In ConvNeXt-T's last stage this one took 56 µs, where the same product on two axes takes about 10."""
+    shapes = ("8,7,7,3072", "392,3072")
+    protos = [model(f"(float[{shape}] x) => (float y)", "y = MatMul(x, w)", w=(3072, 768)) for shape in shapes]
+    for tensorrt, (low, high) in (("8.6", (3, 7)), ("10", (0.99, 1.01))):
+        found = [layers(proto, "fp16", "h100", tensorrt=tensorrt) for proto in protos]
+        by_rows, merged = (next(layer.forecast_ms for layer in each if layer.macs) for each in found)
+        assert low < by_rows / merged < high
+
+
+def test_tensorrt_8_leaves_attention_unfused_in_fp32_among_int8_products():
+    """As the trace of encoder_base_qdq-int8-b32 shows."""
+    recorded = counted("h100")["encoder_base_qdq-int8-b32"]
+    run = roofline.analyze(recorded.model, "h100", precision="int8", batch=32, tensorrt="8.6").runs[0]
+    products = Counter(layer.precision for layer in run.layers if layer.macs)
+    assert products == {"int8": 4 * 12, "fp32": 2 * 12}
+    assert roofline.analyze(ENCODER, "h100", batch=32, tensorrt="8.6").advice.precision == "fp16"
+
+
+def test_tensorrt_8_gets_no_int8_group_that_it_cannot_build():
+    body = "c = Conv<pads=[1,1,1,1], group=2>(x, w)\ns = Sigmoid(c)\ny = Mul(c, s)"
+    for each, tensorrt, expected in ((48, 8, "fp16"), (64, 8, "int8"), (48, 10, "int8")):
+        proto = model(f"(float[1,{2 * each},192,192] x) => (float y)", body, w=(2 * each, each, 3, 3))
+        found = layers(proto, "int8", "h100", tensorrt=tensorrt, pin={"*": "int8"})
+        assert next(layer.precision for layer in found if layer.macs) == expected

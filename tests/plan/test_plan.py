@@ -84,7 +84,7 @@ def test_resnet_50_is_one_int8_region():
 
 
 def test_stay_in_fp16_is_an_answer():
-    result = roofline.analyze(ENCODER, "h100", batch=32)
+    result = roofline.analyze(ENCODER, "h100", batch=32, tensorrt="8.6")  # timed: 2.0 ms, and 2.4 in INT8
     assert result.advice.precision == "fp16"
     assert result.advice.verdict[1].startswith("Stay in FP16")
     assert result.run("int8").forecast_ms == result.run("fp16").forecast_ms

@@ -1,5 +1,7 @@
 """Q x K, its scale and mask, Softmax, and the product with V."""
 
+from collections.abc import Sequence
+
 from roofline.ir import Node
 from roofline.layers.flow import Flow
 from roofline.layers.fusion.groups import Groups
@@ -23,6 +25,19 @@ def fuse_attention(groups: Groups, softmax: Node) -> None:
         scales = _operand_scales(groups, before[0])
         splits = _splits_into_heads(groups, [*scales, before[0], mix]) if groups.rules.attention_splits_heads else []
         groups.start([*splits, *scales, *before, *after, mix, *_merge_of_heads(groups, mix)])
+
+
+def parts_of_attention(flow: Flow, nodes: Sequence[Node]) -> list[list[Node]]:
+    """Unfused: the product of Q and K, the Softmax, and the product with V, each with what leads to it alone."""
+    parts: list[list[Node]] = []
+    home: dict[Node, list[Node]] = {}
+    for node in reversed(nodes):
+        readers = [home[reader] for reader in flow.readers[node.outputs[0]] if reader in home]
+        if not readers or flow.family(node) in (Family.MATMUL, Family.SOFTMAX):
+            parts.append([])
+        home[node] = parts[-1] if not parts[-1] else readers[0]
+        home[node].insert(0, node)
+    return parts[::-1]
 
 
 def multiplies_activations(flow: Flow, node: Node) -> bool:

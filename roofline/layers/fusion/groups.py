@@ -67,9 +67,9 @@ class Groups:
                 break
             _, node = heapq.heappop(queue)
             sources, result = flow.sources(node), node.outputs[0]
-            new = [tensor for tensor in sources if tensor not in unread and tensor not in side_inputs]
             if flow.family(node) != Family.POINTWISE or result.size != first.size or not self.can_join(node, start):
                 break
+            new = [tensor for tensor in sources if tensor not in unread and tensor not in side_inputs]
             if len(side_inputs) + len(new) > 1 or not accepts(node, new):
                 break
             chain.append(node)
