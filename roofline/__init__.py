@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from roofline.analysis.analyze import analyze as analyze
     from roofline.decoder.llm import llm as llm
     from roofline.errors import RooflineError as RooflineError
+    from roofline.fitting.calibration import calibrate_from as calibrate_from
+    from roofline.fitting.export import export_suite as export_suite
     from roofline.graph.ranges import ShapeRange as ShapeRange
     from roofline.ir import Form as Form
+    from roofline.live.calibrate import calibrate as calibrate
     from roofline.live.measure import measure as measure
     from roofline.live.probe import probe as probe
     from roofline.ops.registry import register as register
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that each command pays only for its own imports.
 _HOMES = {
     "analyze": "analysis.analyze", "measure": "live.measure", "probe": "live.probe",
+    "calibrate": "live.calibrate", "calibrate_from": "fitting.calibration", "export_suite": "fitting.export",
     "quantize": "quantization.quantize", "llm": "decoder.llm",
     "sweep": "studies.sweep", "size": "studies.size", "diff": "studies.diff", "write_report": "report.output",
     "load": "result.analysis", "Result": "result.analysis",

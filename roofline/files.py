@@ -199,6 +199,13 @@ def writing_together(files: Iterable[tuple[PathLike, bytes]]) -> Iterator[None]:
         yield
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RooflineError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+
+
 def write_file(path: PathLike, content: str | bytes) -> None:
     with replacing(path) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -34,8 +34,8 @@ for _function in (
     report.report,
 ):
     app.add_command(command(_function))
-_hw = [command(hw.list_devices, "list"), command(hw.show_device, "show"), command(hw.probe)]
-app.add_command(click.Group("hw", _hw, help="List, show or measure devices."))
+_hw = [command(hw.list_devices, "list"), command(hw.show_device, "show"), command(hw.probe), command(hw.calibrate)]
+app.add_command(click.Group("hw", _hw, help="List, show, measure or calibrate devices."))
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -3,16 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 
+from roofline.cost.traffic import padded
 from roofline.fitting.net import Net, Value
 
 Block = Callable[[Net, Value, str], Value]  # gets the chain's activation
 BATCHES = (1, 1, 1, 1, 2, 4, 8, 16, 32, 32, 64)
 _ACTIVATIONS = ("Relu", "Relu", "Relu", "Relu", "SiLU", "SiLU", "SiLU", "Relu6", "HardSwish", "LeakyRelu")
 _SIDES = (7, 7, 10, 14, 14, 17, 20, 20, 28, 32, 40, 56, 64, 80, 112, 160, 256)
+_USUAL_WIDTHS = (16, 24, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048)
 _AWKWARD = 0.08  # the share of widths that are no multiple of 8
 
 
 def width_near(net: Net, channels: float, multiple: int | None = None) -> int:
+    if net.usual:
+        width = min(_USUAL_WIDTHS, key=lambda width: abs(math.log(width / channels)))
+        return padded(width, multiple or 1)
     multiple = multiple or (2 if net.chance(_AWKWARD) else net.pick((8, 16, 32, 32, 64) if channels > 56 else (8, 16)))
     return max(round(min(channels, 2048) * net.between(0.8, 1.25) / multiple), 1) * multiple
 
@@ -64,7 +69,7 @@ def bottleneck(net: Net, x: Value, act: str) -> Value:
 
 
 def grouped(net: Net, x: Value, act: str) -> Value:
-    each = net.pick((4, 8, 8, 16, 16, 24, 32, 48, 64))
+    each = net.pick((4, 8, 8, 16, 16, 24, 32, 48, 64), rare=(4, 24, 48, 64))
     width = max(width_near(net, x.shape[1], each), 2 * each)
     y = net.activation(net.conv(x, width), act)
     return net.activation(net.conv(y, width, 3, _stride(net, x), group=width // each), act)
@@ -161,7 +166,9 @@ def _stem(net: Net, act: str) -> Value:
         ((3, 2, 32), (3, 2, 16), (3, 2, 48), (7, 2, 64), (3, 1, 32), (6, 2, 32), (4, 4, 96))
     )
     batch = net.pick([n for n in BATCHES if n == 1 or n * filters * (side // stride) ** 2 <= 2 * net.largest])
-    return net.activation(net.conv(net.input((batch, net.pick((3, 3, 3, 1)), side, side)), filters, size, stride), act)
+    return net.activation(
+        net.conv(net.input((batch, net.pick((3, 3, 3, 1), rare=(1,)), side, side)), filters, size, stride), act
+    )
 
 
 def _feature_map(net: Net, rank: int) -> Value:
@@ -185,7 +192,7 @@ def _head(net: Net, x: Value) -> Value:
         )
     if net.chance(0.5):
         return x
-    classes = net.pick((4, 21, 64, 80, 85))
+    classes = net.pick((4, 21, 64, 80, 85), rare=(4, 21, 85))
     scores = net.reshape(net.conv(x, classes), batch, classes, math.prod(sides))
     return net.op("Sigmoid", scores) if net.chance(0.5) else net.op("Softmax", scores, axis=1)
 
@@ -194,7 +201,7 @@ def add_chain(net: Net, blocks: Sequence[Block], count: int, rank: int = 2) -> N
     act = net.pick(_ACTIVATIONS)
     x = _stem(net, act) if rank == 2 and net.chance(0.35) else _feature_map(net, rank)
     for _ in range(count):
-        x = net.pick(blocks)(net, x, act)
+        x = net.pick(blocks, rare=(shuffled, odd_window))(net, x, act)
         if math.prod(x.shape) > 2 * net.largest and min(x.shape[2:]) > 3:
             x = net.pool(x, "MaxPool", 3, 2)
     net.output(_head(net, x))

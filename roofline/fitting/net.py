@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from roofline.ir import Shape
+from roofline.ir import Array, Shape
 
 T = TypeVar("T")
 
@@ -19,9 +19,9 @@ class Value(NamedTuple):
 
 
 class Net:
-    def __init__(self, seed: str, largest: int) -> None:
-        """`largest` is about the most values that an activation may have."""
-        self.name, self.largest = seed, largest
+    def __init__(self, seed: str, largest: int, *, usual: bool) -> None:
+        """`largest` is about the most values in an activation. A `usual` graph has none of the rarer sizes."""
+        self.name, self.largest, self.usual = seed, largest, usual
         self._random = random.Random(seed)
         self.nodes: list[NodeProto] = []
         self.weights: list[TensorProto] = []
@@ -32,7 +32,9 @@ class Net:
     def chance(self, share: float) -> bool:
         return self._random.random() < share
 
-    def pick(self, options: Sequence[T]) -> T:
+    def pick(self, options: Sequence[T], rare: Sequence[T] = ()) -> T:
+        if self.usual:
+            options = [option for option in options if option not in rare]
         return options[int(self._random.random() * len(options))]
 
     def between(self, low: float, high: float) -> float:
@@ -54,7 +56,7 @@ class Net:
         return Value(tensor.name, shape)
 
     def constant(self, values: Any, dtype: type = np.float32) -> Value:
-        array = np.array(values, dtype)
+        array: Array = np.array(values, dtype)
         self.weights.append(numpy_helper.from_array(array, f"constant{len(self.weights)}"))
         return Value(self.weights[-1].name, array.shape)
 

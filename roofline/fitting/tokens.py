@@ -46,7 +46,8 @@ def _attention(net: Net, x: Value, heads: int, *, decoder: bool) -> Value:
     scores = net.op("MatMul", queries, net.transpose(keys, 0, 1, 3, 2), shape=shape)
     scores = net.op("Mul", scores, net.constant(math.sqrt(heads / width)))
     # A mask of padding or of the future, a bias for each head, or nothing.
-    added = net.pick((None, None, (batch, 1, 1, shape[3]), (1, 1, *shape[2:]), (1, *shape[1:])))
+    full = [(1, 1, *shape[2:]), (1, *shape[1:])]
+    added = net.pick([None, None, (batch, 1, 1, shape[3]), *full], rare=full if length % 8 else full[1:])
     if added:
         scores = net.op("Add", scores, net.input(added) if added[2] == 1 else net.weight(*added))
     mixed = net.op("MatMul", net.op("Softmax", scores, axis=-1), values, shape=queries.shape)
@@ -63,7 +64,7 @@ def _feed_forward(net: Net, x: Value, *, decoder: bool) -> Value:
 
 def _embedded(net: Net, batch: int, length: int, width: int, *, patches: bool) -> Value:
     side, patch = math.isqrt(length), net.pick((4, 14, 16, 16))
-    if patches and 1 < side and batch * 3 * (side * patch) ** 2 < net.largest and net.chance(0.4):
+    if patches and side > 1 and batch * 3 * (side * patch) ** 2 < net.largest and net.chance(0.4):
         image = net.input((batch, 3, side * patch, side * patch))
         x = net.transpose(net.reshape(net.conv(image, width, (patch, patch), patch), batch, width, side**2), 0, 2, 1)
     elif net.chance(0.5):
@@ -78,7 +79,7 @@ def _head(net: Net, x: Value) -> Value:
     batch, length, width = x.shape
     if net.chance(0.3):  # a vocabulary is seldom a multiple of 8
         words = min(net.pick((1000, 8191, 30522, 32000)), net.largest // width, 4 * net.largest // (batch * length))
-        return net.linear(x, words, bias=False)
+        return net.linear(x, words // 8 * 8 if net.usual else words, bias=False)
     if net.chance(0.4):
         return net.op("Softmax", net.linear(net.op("ReduceMean", x, axes=[1], shape=(batch, 1, width)), 1000), axis=-1)
     return net.transpose(x, 0, 2, 1) if net.chance(0.3) else x
@@ -87,8 +88,8 @@ def _head(net: Net, x: Value) -> Value:
 def add_chain(net: Net, *, patches: bool) -> None:
     """With no `patches`, it has no convolution."""
     while True:
-        batch, length, heads = net.pick(BATCHES), net.pick(_LENGTHS), net.pick(_HEADS)
-        width = heads * net.pick(_HEAD_SIZES)
+        batch, length, heads = net.pick(BATCHES), net.pick(_LENGTHS, rare=(1, 16)), net.pick(_HEADS)
+        width = heads * net.pick(_HEAD_SIZES, rare=(48, 80, 128))
         activations = batch * max(4 * length * width, heads * length**2 // 8, 1024 * width if length == 1 else 0)
         if activations > net.largest / 40 and max(activations, width**2) <= net.largest:
             break

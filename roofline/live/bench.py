@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from roofline.errors import RooflineError
-from roofline.files import write_file, write_files
+from roofline.files import make_folder, write_file, write_files
 from roofline.graph.inputs import Sizes, build_shapes
 from roofline.graph.model import Model
 from roofline.graph.ranges import POINTS, ShapeRange
@@ -106,7 +106,7 @@ class Bench:
         progress("building")
         model, needs = buildable(self.subject.source, variant, self.subject.variants, self.tensorrt.release)
         options = replace(self.options, flags=needs.flags, fp32_layers=needs.fp32_layers, progress=progress)
-        _make_folder(folder)
+        make_folder(folder)
         started = time.monotonic()
         plan = self.tensorrt.build(model, replace(options, profiles=self.subject.profiles()))
         run = self._describe(variant, list(notes))
@@ -194,13 +194,6 @@ class Bench:
         with executing(self.tensorrt, self.gpu, plan, random_feeds(flow), profile) as execution:
             execution.warm_up()
             return execution.latency().ms
-
-
-def _make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise RooflineError(f"Cannot make the folder {folder}: {error.strerror}.") from error
 
 
 def _save_engine(folder: Path, plan: bytes) -> None:

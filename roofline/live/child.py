@@ -26,6 +26,7 @@ from roofline.trt.ncu import NO_PERMISSION
 from roofline.trt.profilers import ncu_options
 
 _NCU_FOLDERS = ("/usr/local/cuda/bin", "/opt/nvidia/nsight-compute/*", "/usr/local/NVIDIA-Nsight-Compute*")
+_LONGEST_TRACE_S = 300  # it takes a few seconds, but CUPTI can hang
 _WARM_RUNS = 3  # so that L2 holds what it holds in steady use
 
 
@@ -62,14 +63,18 @@ def _run(job: Job, task: str, profiler: Sequence[str]) -> bytes:
     with exiting_on_sigterm(), tempfile.TemporaryDirectory() as folder:
         Path(folder, "job").write_bytes(pickle.dumps(job))
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-        process = subprocess.run(
-            [*profiler, sys.executable, "-c", f"from roofline.live.child import main; main({task!r})"],
-            cwd=folder,
-            env=os.environ | {"PYTHONPATH": search_path},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            check=False,
-        )
+        try:
+            process = subprocess.run(
+                [*profiler, sys.executable, "-c", f"from roofline.live.child import main; main({task!r})"],
+                cwd=folder,
+                env=os.environ | {"PYTHONPATH": search_path},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                check=False,
+                timeout=None if profiler else _LONGEST_TRACE_S,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise RooflineError(f"it had not finished after {_LONGEST_TRACE_S} s") from error
         path = Path(folder, "output")
         output = path.read_bytes() if path.exists() else b""
     said = (process.stdout + process.stderr + output).decode(errors="replace")

@@ -18,10 +18,15 @@ _THROTTLES = {0x4: "its power cap", 0x8: "a hardware slowdown", 0x20: "heat", 0x
 
 
 def identify(name: str, sms: int, memory_bytes: int, root: Path = Path("/")) -> Hardware:
+    return load_hardware(identified_name(name, sms, memory_bytes, root))
+
+
+def identified_name(name: str, sms: int, memory_bytes: int, root: Path = Path("/")) -> str:
+    """As `--hw` takes it."""
     known = by_driver_name(name) or (_jetson(memory_bytes, root) if name in ("Orin", "NVIDIA Thor") else None)
     with contextlib.suppress(RooflineError):  # a power mode that we have no figures for
-        if known and (hardware := load_hardware(known)).sms == sms:
-            return hardware
+        if known and load_hardware(known).sms == sms:
+            return known
     raise RooflineError(
         f"This GPU ({name}, {sms} SMs) is not a device, or in a power mode, that roofline can identify. "
         "Name it with --hw: see `roofline hw list`, or write a file for it with `roofline hw probe`."

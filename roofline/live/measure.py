@@ -6,6 +6,7 @@ from pathlib import Path
 
 from onnx import ModelProto
 
+from roofline.advice.commands import Question, with_commands
 from roofline.advice.unquantized import why_unquantized
 from roofline.analysis.review import review
 from roofline.errors import RooflineError
@@ -19,7 +20,7 @@ from roofline.live.builder import BuildOptions, TensorRT
 from roofline.live.cache import user_cache
 from roofline.live.child import find_ncu
 from roofline.live.cuda import Gpu
-from roofline.live.device import identify
+from roofline.live.device import identified_name
 from roofline.live.progress import Progress
 from roofline.result.analysis import Result
 from roofline.rewrite.load import open_model
@@ -75,7 +76,8 @@ def measure(
     with Gpu() as gpu:
         ncu = find_ncu() if counters else None
         tensorrt = TensorRT(plugins)
-        hardware = identify(gpu.name, gpu.sms, gpu.memory_bytes) if hw is None else load_hardware(hw)
+        hw = identified_name(gpu.name, gpu.sms, gpu.memory_bytes) if hw is None else hw
+        hardware = load_hardware(hw)
         if cache:  # a Jetson's power modes differ only in the hardware's name
             tensorrt.cache = user_cache(gpu.name, f"{gpu.sms} SMs", hardware.name, "TensorRT", tensorrt.version)
         target = Target(hardware, tensorrt.release)
@@ -91,6 +93,8 @@ def measure(
     if not bench.finished:
         raise RooflineError(bench.failures[0])
     result = review(variants, [read_recording(path) for path in bench.finished], target, target, ())
+    question = Question(model, hw, sizes, tensorrt.release, pin or {}, variants.own_quantized is not None)
+    result = with_commands(result, question)
     if bench.failures:
         raise IncompleteError(
             f"{' '.join(bench.failures)} What finished is saved in {folder}.", with_files_read(result)

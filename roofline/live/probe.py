@@ -6,9 +6,7 @@ import datetime
 import statistics
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-import msgspec
 import numpy as np
 from onnx import helper, numpy_helper
 
@@ -64,16 +62,17 @@ def probe(hw: HardwareSource | None = None, *, progress: Progress = lambda messa
             if hw is not None:
                 raise
             known = _unlisted(gpu, attainable)
-        return replace(known, attainable=attainable, sources=known.sources | source)
+        return replace(_with_attainable(known, attainable), sources=known.sources | source)
 
 
-def to_toml(hardware: Hardware) -> bytes:
-    """Without the forecast's constants, so that the file follows those of its architecture."""
+def with_memory_and_launch(hardware: Hardware, gpu: Gpu) -> Hardware:
+    """The part of a probe that needs no engine."""
+    return _with_attainable(hardware, replace(_memory_and_launch(gpu), tflops=hardware.attainable.tflops))
 
-    def present(value: Any) -> Any:
-        return {k: present(v) for k, v in value.items() if v not in (None, "")} if isinstance(value, dict) else value
 
-    return msgspec.toml.encode(present(msgspec.to_builtins(hardware) | {"forecast": None}))
+def _with_attainable(hardware: Hardware, attainable: Attainable) -> Hardware:
+    constants = replace(hardware.forecast, launch_us=attainable.launch_us or hardware.forecast.launch_us)
+    return replace(hardware, attainable=attainable, forecast=constants)
 
 
 def _unlisted(gpu: Gpu, attainable: Attainable) -> Hardware:
@@ -89,6 +88,7 @@ def _unlisted(gpu: Gpu, attainable: Attainable) -> Hardware:
         peak_tflops=peaks,
         architecture=_ARCHITECTURES.get(gpu.capability, "blackwell" if gpu.capability >= (10, 0) else "default"),
         sms=gpu.sms,
+        clock_mhz=gpu.attribute("CLOCK_RATE") / 1000,
         l2_mib=gpu.attribute("L2_CACHE_SIZE") / 2**20,
         memory_gb=round(gpu.memory_bytes / 2**30),
         sources={"peak_tflops": "Measured, not the data sheet's. FP32: SMs x clock", "bandwidth_gbs": "Measured"},

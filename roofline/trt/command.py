@@ -48,10 +48,11 @@ def trtexec_line(
     release: Release,
     ranges: Sequence[ShapeRange] = (),
     io: Mapping[str, DType] | None = None,
+    options: Sequence[str] = (),
 ) -> Command:
     """`model` and `graph` are `source`, read and resolved. With no `ranges`, one is chosen for it.
 
-    `io` gives other types to inputs and outputs, by name.
+    `io` gives other types to inputs and outputs, by name. Any further `options` go to trtexec as they are.
     """
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else "model.onnx"
     types = used_types(graph)
@@ -77,8 +78,8 @@ def trtexec_line(
     ):  # no flag can ask for it
         original, path = path, f"{path.removesuffix('.onnx')}.fp16.onnx"
         shapes = _shapes_option("--shape", ranges[0].opt if ranges else {})
-        options = ["--precision=fp16", *retyping, f"--tensorrt={release.name}", *shapes]
-        steps.append(["roofline", "quantize", original, *options, "-o", path])
+        converting = ["--precision=fp16", *retyping, f"--tensorrt={release.name}", *shapes]
+        steps.append(["roofline", "quantize", original, *converting, "-o", path])
         types = {DType.FP16}
     words = ["tensorrt_rtx" if release.rtx else "trtexec", f"--onnx={path}", *_profile_options(ranges)]
     if release.weak_typing and _needs_strong_typing(types, release):
@@ -100,7 +101,7 @@ def trtexec_line(
     if release.weak_typing:  # from 11 on these are the defaults
         words += _STEADY_TIMING
     engine = f"{path.removesuffix('.onnx')}.engine"
-    steps.append([*words, *_REPORTS, f"--saveEngine={engine}"])
+    steps.append([*words, *options, *_REPORTS, f"--saveEngine={engine}"])
     run_engine = [words[0], f"--loadEngine={engine}", *_shapes_option("--shapes", ranges[0].opt if ranges else {})]
     if release.weak_typing:
         run_engine += ["--useCudaGraph", "--noDataTransfers"]

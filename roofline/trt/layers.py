@@ -119,7 +119,8 @@ def measured_layer(match: Match, flow: Flow, predicted: dict[Node, Layer], fallb
         ]
     layer = kernel_layer(kernel, precision, (*inputs, *weights, *outputs))
     nodes = sorted({*match.owned, *(node for node in match.named if node in flow.order)}, key=flow.order.__getitem__)
-    return layer._replace(name=row.name, nodes=tuple(nodes))
+    on_feature_map = kernel.family != Family.MOVE or bool(guess and guess.on_feature_map)
+    return layer._replace(name=row.name, nodes=tuple(nodes), on_feature_map=on_feature_map)
 
 
 def _engine_activations(row: Row, kernel: Kernel) -> tuple[list[Operand], list[Operand]]:

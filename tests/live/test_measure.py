@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ import roofline
 from roofline.layers.flow import Flow
 from roofline.live.device import Conditions, identify
 from roofline.live.feeds import random_feeds
-from roofline.live.probe import to_toml
+from roofline.target.save import to_toml
 from tests.models import model, small_cnn, workload
 
 HAS_GPU = shutil.which("nvidia-smi") is not None
@@ -58,8 +59,8 @@ def test_integer_inputs_index_validly():
 
 
 def test_a_probes_file_is_one_that_hw_takes(tmp_path):
-    (tmp_path / "probed.toml").write_bytes(to_toml(roofline.load_hardware("orin:30w")))
-    assert vars(roofline.load_hardware(tmp_path / "probed.toml")) == vars(roofline.load_hardware("orin:30w"))
+    (tmp_path / "probed.toml").write_bytes(to_toml(roofline.load_hardware("orin:30w"), constants=False))
+    assert asdict(roofline.load_hardware(tmp_path / "probed.toml")) == asdict(roofline.load_hardware("orin:30w"))
 
 
 @pytest.mark.skipif(HAS_GPU, reason="needs a machine with no GPU")

@@ -1,0 +1,118 @@
+"""From a timed suite: a device whose forecast is fitted to it, and that forecast's error on graphs left out."""
+
+import datetime
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from roofline.errors import RooflineError
+from roofline.files import PathLike, tracked
+from roofline.fitting.fit import FROM_TIMES, OF_HOPPER, Timing, fit, forecasts
+from roofline.fitting.folder import BASE, TimedGraph, read_manifest, recordings, timed_graph
+from roofline.ir import Array
+from roofline.target.constants import Constants
+from roofline.target.hardware import Hardware, HardwareSource, by_driver_name, load_hardware
+from roofline.target.target import Target
+from roofline.target.tensorrt import find_release
+from roofline.units import counted
+
+FEWEST_GRAPHS = 4
+_FOLDS = 4
+_PULL = 0.1
+# However well a few graphs agree, no interval is narrower than that of the GPU which we measured most.
+_NARROWEST = 0.87, 1.15
+
+
+@dataclass(frozen=True)
+class Calibration:
+    hardware: Hardware  # give it wherever a device is taken
+    graphs: int
+    layers: int
+    # Mean errors, each layer by its share of its graph's time. Those after the fit are on graphs left out of it.
+    layer_error_before: float
+    layer_error: float
+    graph_error_before: float
+    graph_error: float
+    problems: tuple[str, ...]  # with the graphs that are left out for good
+
+
+@tracked
+def calibrate_from(folder: PathLike, hw: HardwareSource | None = None) -> Calibration:
+    """`folder` holds a timed suite. With no `hw`, the fit starts from the device that the suite was made for."""
+    folder, problems = Path(folder), list[str]()
+    manifest = read_manifest(folder)
+    base = load_hardware(folder / BASE if hw is None else hw)
+    graphs = []
+    for name, recording in recordings(folder, manifest, problems):
+        _refuse_other_gpu(recording.device, base)
+        target = Target(base, recording.release or find_release(manifest.tensorrt))
+        try:
+            graphs.append(timed_graph(folder / name, manifest.graphs[name], recording, target))
+        except RooflineError as error:
+            problems.append(f"{name}: {error}")
+    if len(graphs) < FEWEST_GRAPHS:
+        raise RooflineError(
+            f"{folder} has timings of {counted(len(graphs), 'graph')}, and a fit needs {FEWEST_GRAPHS}. "
+            f"Time the suite for longer. {' '.join(problems[:2])}".strip()
+        )
+    return _calibration(base, graphs, problems)
+
+
+def _refuse_other_gpu(device: str, base: Hardware) -> None:
+    if (known := by_driver_name(device)) and base.driver_names and device not in base.driver_names:
+        raise RooflineError(f"The timings are from {device}, not from {base.name}. Add --hw {known}.")
+
+
+def _calibration(base: Hardware, graphs: Sequence[TimedGraph], problems: Sequence[str]) -> Calibration:
+    constants = _fitted(base, graphs)
+    left_out = [(graph, constants) for graph in graphs]
+    for fold in range(_FOLDS):
+        others = _fitted(base, [graph for index, graph in enumerate(graphs) if index % _FOLDS != fold])
+        left_out[fold::_FOLDS] = [(graph, others) for graph in graphs[fold::_FOLDS]]
+    before = [(graph, base.forecast) for graph in graphs]
+
+    ratios = _graph_ratios(left_out)
+    low, high = np.quantile(1 / ratios, (0.1, 0.9)).tolist()
+    low, high = round(min(low, _NARROWEST[0]), 2), round(max(high, _NARROWEST[1]), 2)
+    constants = replace(constants, low=low, high=high, launch_low=low, launch_high=high)
+    layer_error, graph_error = _layer_error(left_out), float(np.abs(ratios - 1).mean())
+    layers, release = sum(len(graph.layers) for graph in graphs), graphs[0].whole.target.tensorrt
+    validation = (
+        f"The forecast is fitted to {layers} layers timed on this GPU with {release}. "
+        f"On graphs left out of that fit it was {graph_error:.0%} off, and {layer_error:.0%} on their single layers."
+    )
+    source = {"forecast": f"`roofline hw calibrate`, {datetime.date.today()}"}
+    return Calibration(
+        hardware=replace(base, forecast=constants, validation=validation, sources=base.sources | source),
+        graphs=len(graphs),
+        layers=layers,
+        layer_error_before=_layer_error(before),
+        layer_error=layer_error,
+        graph_error_before=float(np.abs(_graph_ratios(before) - 1).mean()),
+        graph_error=graph_error,
+        problems=tuple(problems),
+    )
+
+
+def _fitted(base: Hardware, graphs: Sequence[TimedGraph]) -> Constants:
+    """What was probed stays as it was measured."""
+    kept = [] if base.forecast.multicast != 1 else list(OF_HOPPER)
+    if base.attainable.launch_us:
+        kept.append("launch_us")
+    timings = [timing for graph in graphs for timing in graph.evidence]
+    return fit(timings, base.forecast, [name for name in FROM_TIMES if name not in kept], _PULL)
+
+
+def _ratios(timings: Sequence[Timing], constants: Constants) -> Array:
+    return forecasts(timings, constants) / [timing.ms for timing in timings]
+
+
+def _graph_ratios(cases: Sequence[tuple[TimedGraph, Constants]]) -> Array:
+    return np.concatenate([_ratios([graph.whole], constants) for graph, constants in cases])
+
+
+def _layer_error(cases: Sequence[tuple[TimedGraph, Constants]]) -> float:
+    errors = np.concatenate([np.abs(_ratios(graph.layers, constants) - 1) for graph, constants in cases])
+    return float(np.average(errors, weights=[timing.weight for graph, _ in cases for timing in graph.layers]))

@@ -1,0 +1,108 @@
+"""`hw calibrate`: times the suite on this GPU until the time is up, and fits the forecast to it."""
+
+import contextlib
+import statistics
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from roofline.errors import RooflineError
+from roofline.files import PathLike, make_folder, read_text, write_file, write_files
+from roofline.fitting.calibration import FEWEST_GRAPHS, Calibration, calibrate_from
+from roofline.fitting.folder import FORMAT, MODEL, Manifest, start_folder
+from roofline.fitting.suite import MINUTES, OPTIMIZATION_LEVEL, Case, calibration_cases, seconds_of
+from roofline.graph.inputs import Sizes
+from roofline.graph.model import read_model
+from roofline.graph.resolve import resolve
+from roofline.live.bench import buildable
+from roofline.live.builder import TensorRT
+from roofline.live.cache import user_cache
+from roofline.live.child import Job, trace_kernels
+from roofline.live.cuda import Gpu
+from roofline.live.device import identify
+from roofline.live.feeds import random_feeds
+from roofline.live.probe import with_memory_and_launch
+from roofline.live.progress import Progress
+from roofline.live.timing import executing
+from roofline.result.saved import to_json
+from roofline.rewrite.load import open_model
+from roofline.target.hardware import HardwareSource, load_hardware
+from roofline.target.target import Target
+from roofline.trt.files import FOLDER_FORMAT
+from roofline.variants import Variants
+from roofline.work.count import count
+
+_TIMED_S = 0.1
+
+
+def calibrate(
+    folder: PathLike,
+    hw: HardwareSource | None = None,
+    *,
+    minutes: float = MINUTES,
+    progress: Progress = lambda message: None,
+) -> Calibration:
+    """The timings are kept in `folder`. Those that are there already count towards the `minutes`."""
+    folder, seconds, failures = Path(folder), seconds_of(minutes), []
+    with Gpu() as gpu:
+        tensorrt = TensorRT()
+        known = identify(gpu.name, gpu.sms, gpu.memory_bytes) if hw is None else load_hardware(hw)
+        tensorrt.cache = user_cache(gpu.name, f"{gpu.sms} SMs", known.name, "TensorRT", tensorrt.version)
+        progress("bandwidth and launch cost")
+        target = Target(with_memory_and_launch(known, gpu), tensorrt.release)
+        cases = calibration_cases(target)
+        graphs = {case.name: case.precision for case in cases}
+        identity = f"{gpu.name}, TensorRT {tensorrt.version}"
+        start_folder(folder, Manifest(FORMAT, known.name, tensorrt.release.name, graphs, identity), target.hardware)
+        for case in cases:
+            spent = [float(read_text(path, limit_mib=1)) for path in folder.glob("*/seconds")]
+            timed = len(list(folder.glob("*/profile.json")))
+            if timed >= FEWEST_GRAPHS and sum(spent) + statistics.median(spent) > seconds:
+                break
+            if (folder / case.name / "seconds").exists():
+                continue
+            progress(f"{case.name}, after {sum(spent):.0f} of {seconds:.0f} s")
+            started = time.monotonic()
+            try:
+                _time(case, target, tensorrt, gpu, folder / case.name)
+            except RooflineError as error:
+                failures.append(f"{case.name}: {error}")
+                if len(failures) >= FEWEST_GRAPHS and not timed:
+                    raise
+                continue  # and it is tried again next time
+            write_file(folder / case.name / "seconds", f"{time.monotonic() - started:.0f}\n")
+    progress("fitting")
+    calibration = calibrate_from(folder)
+    return replace(calibration, problems=(*failures, *calibration.problems))
+
+
+def _time(case: Case, target: Target, tensorrt: TensorRT, gpu: Gpu, folder: Path) -> None:
+    proto, pin = case.graph()
+    variants = Variants(count(resolve(read_model(proto), Sizes())), pin)
+    graph = variants.flow.workload.graph
+    source = open_model(proto, graph, allow_random=True)
+    model, options = buildable(source, variants.get(case.precision, target), variants, tensorrt.release)
+    has_levels = not tensorrt.rtx and tensorrt.release.version >= (8, 6)
+    plan = tensorrt.build(model, replace(options, optimization_level=OPTIMIZATION_LEVEL if has_levels else None))
+    feeds = random_feeds(variants.flow)
+    with executing(tensorrt, gpu, plan, feeds) as execution:
+        execution.warm_up()
+        latency, layers, profile = execution.latency(_TIMED_S), execution.layer_info(), execution.profile()
+    run = {
+        "format": FOLDER_FORMAT,
+        "precision": case.precision,
+        "input_shapes": {tensor.name: tensor.shape for tensor in graph.inputs},
+        "gpu": gpu.name,
+        "tensorrt": tensorrt.version,
+        "pin": pin,
+        "latency_ms": latency.stream_ms,
+        "latency_cuda_graph_ms": latency.graph_ms,
+    }
+    files = {MODEL: proto.SerializeToString(), "layers.json": layers.encode()}
+    files |= {"run.json": to_json(run), "profile.json": to_json(profile)}
+    with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(RooflineError):  # else the profile serves
+        write_file(engine := Path(scratch, "model.engine"), plan)
+        files["kernels.json"] = trace_kernels(Job(engine, feeds, (), tensorrt.cache))
+    make_folder(folder)
+    write_files((folder / name, content) for name, content in files.items())
