@@ -10,18 +10,16 @@ from pathlib import Path
 
 from benches.blocks import BLOCKS
 from benches.recordings import counted
+from roofline.fitting.timings import timed_rows
 from roofline.graph.inputs import Sizes
 from roofline.graph.model import read_model
 from roofline.graph.resolve import resolve
 from roofline.layers.placement import Placement
 from roofline.target.hardware import load_hardware
 from roofline.target.target import load_target
-from roofline.terms import DType, Kind, Precision
-from roofline.trt.attribution import with_launches
+from roofline.terms import DType, Precision
 from roofline.trt.files import joined_rows, read_recording
-from roofline.trt.match import match_rows
 from roofline.trt.overhead import without_overhead
-from roofline.trt.run import layers_of_rows, opened_regions
 from roofline.trt.standalone import standalone_layer
 from roofline.variants import Variants
 from roofline.work.count import count
@@ -73,25 +71,16 @@ class Engine:
 
     @functools.cached_property
     def timed_layers(self):
-        """TensorRT's true layers in order, each with its traced time, or its profiled time less the profiler's cost."""
+        """TensorRT's true layers in order, with their times. An opaque region has several."""
         if not self.files:
             return []
         recording = replace(read_recording(*self.files), counted=())
-        rows = with_launches(joined_rows(recording), recording)
-        if self.hw == "a100-pcie-80gb":  # the graph has other names than its INT8 engines
-            layers = [standalone_layer(row) for row in rows]
-        else:
-            flow, predicted = self.variants.flow, self.layers(self.target)
-            matches = opened_regions(match_rows(rows, flow), flow, predicted, self.target)
-            if any(match.kind == Kind.REGION for match in matches):
-                return []  # beside an opaque region, the profiler's cost cannot be told
-            rows = [match.row for match in matches]
-            layers = [layer for (layer,) in layers_of_rows(matches, flow, predicted, DType.FP16)]
-        timed = [(layer, row.ms) for layer, row in zip(layers, rows) if row.ms]
-        times = [ms for _, ms in timed]
-        if not recording.traced:
-            times = without_overhead(times, [1] * len(times), [False] * len(times), self.latency_ms)
-        return [(layer, ms) for (layer, _), ms in zip(timed, times) if layer.bytes and layer.kind != Kind.UNMATCHED]
+        if self.hw != "a100-pcie-80gb":
+            rows = timed_rows(self.variants.flow, self.layers(self.target), recording, self.target)
+            return [(row.layers, row.ms) for row in rows]
+        rows = joined_rows(recording)  # the graph has other names than its INT8 engines
+        times = without_overhead([row.ms or 0 for row in rows], [1] * len(rows), [False] * len(rows), self.latency_ms)
+        return [([standalone_layer(row)], ms) for row, ms in zip(rows, times)]
 
 
 def naive_placement(variants):
@@ -126,14 +115,6 @@ def _recorded(folder, source, model=None):
     )
 
 
-# The counted engines that the forecast was built on. The others were recorded after that, and only check it.
-_SEEN = (
-    "bert_base-fp16-b1-s128-rtx", "bert_base-fp16-b32-s128-rtx", "bert_base-fp16-b8-s128", "gpt2-fp16-b1-s16-rtx",
-    "mobilenet_v2-int8-b64", "resnet50-fp16-b1", "resnet50-int8-b128", "unet_block-fp16-b4", "vgg16-fp16-b32",
-    "vit_base_patch16_224-fp16-b32", "vit_base_patch16_224-fp16-b32-rtx",
-)  # fmt: skip
-
-
 def _hopper():
     for pattern, source in (
         (SHARED.glob("h100/tensorrt-*/*/run.json"), "profiled"),
@@ -142,8 +123,8 @@ def _hopper():
     ):
         yield from (_recorded(file.parent, source) for file in sorted(pattern))
     for gpu in ("h100", "h200"):
-        for name, found in counted(gpu).items():
-            yield _recorded(found.folder, "traced" if gpu == "h100" and name in _SEEN else "held out", found.model)
+        for found in counted(gpu).values():
+            yield _recorded(found.folder, "traced", found.model)
 
 
 def _a100():

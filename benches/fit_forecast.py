@@ -1,50 +1,42 @@
 """Fits the forecast's constants and writes hardware/architectures/: python -m benches.fit_forecast
 
-Least squares on the logarithm of time, for single layers and for whole engines. Each constant is also pulled towards
-its starting value, so that one which the data says little about stays plausible.
+Hopper's are fitted to the suite's kernels and to the H100's engines, once for each TensorRT. The others start from
+those, and are fitted to published timings. `roofline/fitting/fit.py` has the method.
 """
 
 import json
 import math
 from collections import Counter
 from dataclasses import asdict, replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import least_squares
 
-from benches.engines import ROOT, TRANSFORMERS, all_engines, architecture, pairs
-from roofline.cost.demand import demand_of
-from roofline.cost.estimate import estimate_ms
-from roofline.cost.forecast import total_ms
-from roofline.cost.traffic import dram_bytes
+from benches import kernel_table
+from benches.engines import ROOT, all_engines, architecture, pairs
+from roofline.cost.interval import launch_share
+from roofline.cost.roofs import predicted_run
+from roofline.fitting.fit import FROM_TIMES, OF_HOPPER, Timing, fit, with_traffic
+from roofline.fitting.timings import layer_timings
 from roofline.target.constants import Constants
+from roofline.target.target import load_target
 
-ARCHITECTURES = ("hopper", "ampere", "turing", "orin")  # each starts from one before it
 LEFT_OUT = ROOT / "benches/recorded/left_out.json"
-FROM_COUNTERS = ("l2_speedup", "l2_usable", "written_back")  # see benches/limits.py
-FROM_ERRORS = ("low", "high", "untimed_low", "untimed_high", "gain_low", "gain_high")
-NAMES = [name for name in asdict(Constants()) if name not in FROM_COUNTERS + FROM_ERRORS]
-# Only the H100 has traces of single kernels that stream. Whole engines' times say little of these, and a fit to them
-# hides other errors here, which then changes what limits a layer. So every other architecture keeps the H100's.
-FROM_TRACES = ("streaming", "pooling", "reformat", "reformat_stem", "converting", "vector")
-# The T4's and the Orins' timings of depthwise models are all at a batch of 1, where the launches hide these.
-PER_SM = ("depthwise", "depthwise_int8", "epilogue")
-KEPT = {"hopper": (), "ampere": FROM_TRACES, "turing": FROM_TRACES + PER_SM, "orin": FROM_TRACES + PER_SM}
-PULL = 0.12  # doubling a constant costs as much as an engine that is 8% off
-# A share of a sustained rate can pass it as far as the peak does.
-MOST = {"launch_us": 20, "pipeline_us": 20, "step_ns": 100, "tile_depth": 512, "tile_reuse": 1024}
-MOST_SHARE = 2.5
-FEWEST_PAIRS = 10  # an architecture with fewer takes the range of all
-GRADE_WEIGHTS = {"A": 1.0, "B": 0.7, "C": 0.5}
+CHECKED_FAMILIES = ("convnext", "yolo")  # benches/checks.py has these, so Hopper's fit leaves them out
+H100_START = replace(Constants(), launch_us=0.79, warp_rate=0.7, multicast=1.7)  # the launch is `hw probe`'s
+# TensorRT 10 was never timed here. It has 8.6's library of kernels, and generates the others as TensorRT-RTX does.
+GENERATED = ("reducing_us", "lookup_us", "normalizing", "streaming")
+# Shares of the matrix rate, which on Hopper are of faster kernels than any other chip has.
+OF_MATRIX_RATE = ("conv", "conv_int8", "conv_fp32", "matmul", "matmul_int8", "matmul_fp8", "attention", *OF_HOPPER)
+# Whole engines' times say little of these. A fit to them hides other errors here, and so changes what limits a layer.
+FROM_TRACES = ("streaming", "normalizing", "pooling", "resizing", "copying", "reformat", "reformat_stem", "converting")
+KERNEL_PULL, PUBLISHED_PULL = 0.01, 0.05
+SUITE_WEIGHTS = {"8.6": 1.0, "rtx": 0.25}  # of each graph, so that a release's suite counts about as its engines do
+GRADE_WEIGHTS = {"A": 1.0, "B": 0.5, "C": 0.25}
+FOLDS = 4
+FEWEST_PAIRS = 10  # an architecture with fewer takes the range of gains of all
 # The H100 and the A100 have L2 in two halves, and a line that both need is held twice. Smaller chips have one L2.
 UNDIVIDED_L2 = 1.0
-
-
-def training_set(name):
-    """The H200 and some traced engines are kept for checking. RTX's convolutions are slow on an H100."""
-    engines = [e for e in all_engines() if architecture(e) == name and e.hw != "h200" and e.source != "held out"]
-    engines = [e for e in engines if not e.target.tensorrt.rtx or e.family in TRANSFORMERS]
-    return [e for e in engines if not waits_for_host(e)]
 
 
 def waits_for_host(engine):
@@ -52,174 +44,206 @@ def waits_for_host(engine):
     return "mmdeploy" in engine.source and engine.latency_ms < 2
 
 
-def _weights(engines):
-    """Many rows of one family from one source count about as much as a few."""
-    alike = Counter((e.family, e.source, e.hw, e.target.tensorrt) for e in engines)
-    weights = {}
+def hand_built(engine):
+    """NVIDIA's own BERT is made of plugins, and is faster than any export."""
+    return engine.family == "encoder" and not engine.files
+
+
+def target_of(engine, constants, releases):
+    return replace(engine.target, hardware=replace(engine.target.hardware, forecast=constants, releases=releases))
+
+
+def timings_of(engines, constants, releases):
+    """Plans are made under these constants. Many engines of one family and source count about as much as a few."""
+    alike = Counter((e.family, e.source if not e.files else "", e.hw) for e in engines)
+    targets, timings = {}, []
     for e in engines:
-        weight = GRADE_WEIGHTS[e.grade] * min(1, math.sqrt(4 / alike[e.family, e.source, e.hw, e.target.tensorrt]))
-        if e.family == "encoder" and not e.files:
-            weight *= 0.3  # NVIDIA's hand-built BERT, faster than its ONNX form
-        elif e.family in TRANSFORMERS and e.precision == "int8":
-            weight *= 0.3  # particular to one TensorRT version
-        weights[e] = weight
-    return weights
+        target = targets.setdefault((e.hw, e.target.tensorrt), target_of(e, constants, releases))
+        weight = GRADE_WEIGHTS[e.grade] * min(1, math.sqrt(3 / alike[e.family, e.source if not e.files else "", e.hw]))
+        weight *= 0.1 if hand_built(e) else 1
+        timings.append(
+            Timing(target, with_traffic(e.layers(target), target), e.latency_ms, weight * (2 if e.files else 1))
+        )
+        timings += layer_timings(e.timed_layers, target, weight * (1 if e.source == "traced" else 0.5))
+    return timings
 
 
-def with_constants(engine, constants):
-    return replace(engine.target, hardware=replace(engine.target.hardware, forecast=constants))
+class Miss(NamedTuple):
+    error: float  # the forecast over the measured time, less 1
+    launch_share: float
 
 
-def _distinct(layers, times, target):
-    """Like layers once, each with its DRAM traffic and the times of its copies."""
-    groups = {}
-    for layer, traffic, ms in zip(layers, dram_bytes(layers, target), times):
-        sizes = [(operand.role, operand.bytes) for operand in layer.operands]
-        key = (layer.family, layer.precision, layer.products, layer.vector_flops, *sizes, f"{traffic:.1g}")
-        groups.setdefault(key, (layer, traffic, []))[2].append(ms)
-    return list(groups.values())
+def miss(engine, constants, releases):
+    target = target_of(engine, constants, releases)
+    run = predicted_run(engine.precision, engine.layers(target), target)
+    return Miss(run.forecast_ms / engine.latency_ms - 1, launch_share(run.layers))
 
 
-class Problem:
-    """The residuals of some engines, with their plans fixed as they are under the `current` constants."""
-
-    def __init__(self, engines, start, current):
-        self.start, self.weights, self.data = start, _weights(engines), []
-        self.kept = {name: getattr(start, name) for name in KEPT[architecture(engines[0])]}
-        for engine in engines:
-            target = with_constants(engine, current)
-            predicted = engine.layers(target)
-            timed = [(layer, ms) for layer, ms in engine.timed_layers]
-            timed = _distinct([layer for layer, _ in timed], [ms for _, ms in timed], target)
-            if engine.target.tensorrt.rtx:
-                timed = [group for group in timed if group[0].family != "conv"]
-            self.data.append((engine, _distinct(predicted, [0] * len(predicted), target), timed))
-
-    def constants(self, logs):
-        return replace(self.start, **dict(zip(NAMES, np.exp(logs).tolist())) | self.kept)
-
-    def residuals(self, logs):
-        constants = self.constants(logs)
-        errors = list(PULL * (logs - _logs(self.start)))
-        # Engines share a target so that its tilings are cached. A layer's demand does not depend on the release.
-        targets = {engine.hw: with_constants(engine, constants) for engine, *_ in self.data}
-        for engine, predicted, timed in self.data:
-            target, weight = targets[engine.hw], self.weights[engine]
-            total = sum(estimate_ms(demand_of(x, target, traffic)) * len(copies) for x, traffic, copies in predicted)
-            errors.append(weight * (0.5 if timed else 1) * math.log(total / engine.latency_ms))
-            for layer, traffic, times in timed:  # a layer counts by its share of its engine's time
-                off = math.log(estimate_ms(demand_of(layer, target, traffic)) * len(times) / sum(times))
-                errors.append(weight * math.sqrt(sum(times) / engine.latency_ms) * off)
-        return errors
+def suite_timings(release):
+    target = load_target("h100", release)
+    target = replace(target, hardware=replace(target.hardware, forecast=H100_START, releases={}))
+    graphs = [timed for (_, tensorrt), timed in kernel_table.read().items() if tensorrt == release]
+    return [timing for timed in graphs for timing in layer_timings(timed, target, SUITE_WEIGHTS[release])]
 
 
-def _logs(constants):
-    return np.log([getattr(constants, name) for name in NAMES])
+def hopper_folds(release):
+    """The engines to fit to, and those left out, for each fold of the families."""
+    engines = [e for e in all_engines() if e.hw == "h100" and e.target.tensorrt.name == release]
+    families = sorted({e.family for e in engines})
+    usable = [e for e in engines if e.family not in CHECKED_FAMILIES]
+    yield usable, []
+    for fold in range(FOLDS):
+        left_out = families[fold::FOLDS]
+        yield [e for e in usable if e.family not in left_out], [e for e in engines if e.family in left_out]
 
 
-def refined(engines, start, current, steps):
-    problem = Problem(engines, start, current)
-    upper = np.log([MOST.get(name, MOST_SHARE) for name in NAMES])
-    first = np.minimum(_logs(current), upper - 0.01)
-    found = least_squares(
-        problem.residuals, first, bounds=(-10, upper), loss="soft_l1", f_scale=0.05, ftol=1e-3, max_nfev=steps
+def fit_kernels(suite, engines):
+    names = [name for name in FROM_TIMES if name not in ("launch_us", "dram")]  # those two are probed
+    return fit(suite + timings_of(engines, H100_START, {}), H100_START, names, KERNEL_PULL)
+
+
+def fit_hopper(release):
+    """Its constants, and each engine's error with its family left out."""
+    suite, (whole, *folds) = suite_timings(release), hopper_folds(release)
+    misses = {}
+    for engines, left_out in folds:
+        constants = fit_kernels(suite, engines)
+        misses |= {engine: miss(engine, constants, {}) for engine in left_out}
+    return fit_kernels(suite, whole[0]), misses
+
+
+def fit_published(engines, start, releases):
+    """A planned engine's layers depend on the constants. They are planned under those that the fit starts from."""
+    names = [name for name in FROM_TIMES if name not in OF_HOPPER + FROM_TRACES]
+    return fit(timings_of(engines, start, releases), start, names, PUBLISHED_PULL)
+
+
+def fit_architecture(name, start, releases):
+    """Its constants, and each engine's error with its source left out."""
+    engines = [e for e in all_engines() if architecture(e) == name and not waits_for_host(e)]
+    misses = {}
+    for source in dict.fromkeys(e.source for e in engines):
+        constants = fit_published([e for e in engines if e.source != source], start, releases)
+        misses |= {e: miss(e, constants, releases) for e in engines if e.source == source}
+    return fit_published(engines, start, releases), misses
+
+
+def quantile_line(ratios, shares, weights, quantile):
+    """The ends, at shares of 0 and of 1, of the line that this quantile of the ratios lies under."""
+    ends = np.arange(0.4, 1.005, 0.01) if quantile < 0.5 else np.arange(1, 2.5, 0.01)
+    first, last = (each.reshape(-1, 1) for each in np.meshgrid(ends, ends))
+    above = np.array(ratios) - first * (1 - np.array(shares)) - last * np.array(shares)
+    # No line is nearer to 1 for launches than for work, or a few small models could promise a precision they lack.
+    costs = (
+        np.maximum(quantile * above, (quantile - 1) * above) @ weights + 1e9 * (abs(last - 1) < abs(first - 1)).ravel()
     )
-    return problem.constants(np.log([float(f"{value:.3g}") for value in np.exp(found.x)]))
+    return float(first[costs.argmin(), 0]), float(last[costs.argmin(), 0])
 
 
-def fit(engines, start):
-    """Twice, as a planned engine's layers depend on the constants."""
-    return refined(engines, start, refined(engines, start, start, 10), 10)
+def ranges(ratios, misses, names):
+    """`ratios` are by engine, and many of one family and source count as a few. `names` are of the four ends."""
+    alike = Counter((engine.source, engine.family) for engine in ratios)
+    weights = np.array([1 / math.sqrt(alike[engine.source, engine.family]) for engine in ratios])
+    shares = [misses[engine].launch_share for engine in ratios]
+    ends = [end for quantile in (0.1, 0.9) for end in quantile_line(list(ratios.values()), shares, weights, quantile)]
+    return dict(zip(names.split(), ends))
 
 
-def starting_point(name, fitted):
-    """Each architecture starts from the nearest one with more data. Hopper's slow INT8 kernels do not carry over."""
-    if name == "hopper":
-        return Constants()
-    if name == "ampere":
-        own = ("conv", "conv_int8", "conv_fp32", "matmul", "matmul_int8", "tile_reuse")
-        return replace(fitted["hopper"], **{constant: getattr(Constants(), constant) for constant in own})
-    return replace(fitted["ampere"], l2_usable=UNDIVIDED_L2)
+def time_ranges(misses):
+    """The multiples of a forecast between which four timings in five fell."""
+    ratios = {engine: 1 / (1 + each.error) for engine, each in misses.items() if not hand_built(engine)}
+    return ranges(ratios, misses, "low launch_low high launch_high")
 
 
-def error(engine, constants):
-    target = with_constants(engine, constants)
-    return total_ms(engine.layers(target), target) / engine.latency_ms - 1
+def gain_ranges(misses):
+    """Likewise, of each pair's measured gain from INT8 over its forecast one."""
+    found = pairs([engine for engine in misses if not hand_built(engine)])
+    ratios = {int8: (1 + misses[int8].error) / (1 + misses[fp16].error) for fp16, int8 in found}
+    of_fp16 = {int8: misses[fp16] for fp16, int8 in found}
+    return ranges(ratios, of_fp16, "gain_low launch_gain_low gain_high launch_gain_high")
 
 
-def write(name, comment, constants):
-    lines = [f"# {comment}", "# roofline/target/constants.py says what each constant means.", "[forecast]"]
-    lines += [f"{key} = {value:.3g}" for key, value in asdict(constants).items()]
+def factors(own, base):
+    ratios = {name: round(getattr(own, name) / getattr(base, name), 3) for name in asdict(base)}
+    return {name: ratio for name, ratio in ratios.items() if ratio != 1}
+
+
+def write(name, comment, constants, releases):
+    lines = [
+        f"# {comment} by benches/fit_forecast.py.",
+        "# roofline/target/constants.py says what each constant means.",
+        "[forecast]",
+    ]
+    lines += [f"{key} = {float(f'{value:.3g}'):g}" for key, value in asdict(constants).items()]
+    for generation, ratios in releases.items():
+        lines += ["", f"[releases.{generation}]  # factors on those, for this TensorRT"]
+        lines += [f"{key} = {ratio:g}" for key, ratio in ratios.items()]
     (ROOT / f"hardware/architectures/{name}.toml").write_text("\n".join(lines) + "\n")
 
 
-def group(engine):
-    """What is left out together: a family of models on the H100, and elsewhere a source."""
-    return engine.family if architecture(engine) == "hopper" else engine.source
+def starting_point(fitted):
+    """From Hopper's fits: its constants for TensorRT 10, the factors for 8, and where other architectures start."""
+    hopper = replace(fitted["8.6"], **{name: getattr(fitted["rtx"], name) for name in GENERATED})
+    start = replace(hopper, **{name: getattr(Constants(), name) for name in OF_MATRIX_RATE})
+    return hopper, {"8": factors(fitted["8.6"], hopper)}, start
 
 
-def left_out_errors(engines, start):
-    """Each engine's error, with constants that are fitted again from the start without its group."""
-    errors = {}
-    for name in dict.fromkeys(map(group, engines)):
-        constants = refined([engine for engine in engines if group(engine) != name], start, start, 8)
-        errors |= {engine: error(engine, constants) for engine in engines if group(engine) == name}
-    return errors
+def fit_others(fitted, left_out):
+    _, releases, start = starting_point(fitted)
+    fitted["ampere"], left_out["ampere"] = fit_architecture("ampere", start, releases)
+    fitted["default"] = borrowed = replace(fitted["ampere"], l2_usable=UNDIVIDED_L2)
+    for name in ("turing", "orin"):
+        fitted[name], left_out[name] = fit_architecture(name, borrowed, releases)
+    fitted["ada"] = fit_published([e for e in all_engines() if architecture(e) == "ada"], borrowed, releases)
 
 
-def interval(errors):
-    """The multiples of a forecast between which four timings in five fell. Each family of a source counts alike.
-
-    FP32 is left out: a device's few such timings are from one source, so without it they only show the starting value.
-    """
-    errors = {engine: off for engine, off in errors.items() if engine.precision != "fp32"}
-    alike = Counter((engine.source, engine.family) for engine in errors)
-    weights = [1 / alike[engine.source, engine.family] for engine in errors]
-    ratios = [1 / (1 + off) for off in errors.values()]
-    low, high = np.quantile(ratios, (0.1, 0.9), weights=weights, method="inverted_cdf")
-    return min(float(low), 1.0), max(float(high), 1.0)
-
-
-def gain_errors(errors):
-    """Each pair's measured gain from INT8 over its forecast one. A hand-built network's gain is not an export's."""
-    exported = [engine for engine in errors if engine.files or engine.family != "encoder"]
-    return [(1 + errors[int8]) / (1 + errors[fp16]) for fp16, int8 in pairs(exported)]
-
-
-def with_ranges(constants, times, untimed, gains):
-    gain_low, gain_high = np.quantile(gains, (0.1, 0.9)).tolist()
-    ranges = (*times, *untimed, min(gain_low, 1.0), max(gain_high, 1.0))
-    return replace(constants, **dict(zip(FROM_ERRORS, ranges)))
+def borrowed_ranges(constants, releases):
+    """From Ampere's constants on every other architecture."""
+    others = [e for e in all_engines() if architecture(e) != "ampere" and e.hw != "h200" and not waits_for_host(e)]
+    found = time_ranges({engine: miss(engine, constants, releases) for engine in others})
+    low, high = ((found[end] + found[f"launch_{end}"]) / 2 for end in ("low", "high"))
+    found |= {"low": low, "high": high}
+    return found, {"untimed_low": low, "untimed_high": high}
 
 
 def write_all(fitted, left_out):
-    others = [e for e in all_engines() if architecture(e) in ("turing", "orin", "ada") and not waits_for_host(e)]
-    untimed = interval({engine: error(engine, fitted["ampere"]) for engine in others})
-    gains = {name: gain_errors(errors) for name, errors in left_out.items()}
-    all_gains = [ratio for ratios in gains.values() for ratio in ratios]
-    for name in ARCHITECTURES:
-        own_gains = gains[name] if len(gains[name]) >= FEWEST_PAIRS else all_gains
-        constants = with_ranges(fitted[name], interval(left_out[name]), untimed, own_gains)
-        write(name, f"Fitted to {len(left_out[name])} engines by benches/fit_forecast.py.", constants)
-    borrowed = with_ranges(replace(fitted["ampere"], l2_usable=UNDIVIDED_L2), untimed, untimed, all_gains)
-    for name in ("ada", "blackwell", "default"):
-        write(name, "No timings of its own: these are Ampere's, written by benches/fit_forecast.py.", borrowed)
+    hopper, releases, _ = starting_point(fitted)
+    borrowed, untimed = borrowed_ranges(fitted["default"], releases)
+    all_gains = gain_ranges({engine: each for misses in left_out.values() for engine, each in misses.items()})
+    on_hopper = left_out["8.6"] | left_out["rtx"]
+    common = untimed | gain_ranges(on_hopper)
+    hopper = replace(hopper, **common, **time_ranges(on_hopper))
+    own = {
+        generation: factors(replace(fitted[release], **common, **time_ranges(left_out[release])), hopper)
+        for generation, release in (("8", "8.6"), ("rtx", "rtx"))
+    }
+    write("hopper", "Fitted to the H100's kernels and engines", hopper, own)
+
+    # One architecture has too few sources for a range of times of its own, so these share one.
+    published = untimed | time_ranges(left_out["ampere"] | left_out["turing"] | left_out["orin"])
+    for name in ("ampere", "turing", "orin"):
+        has_pairs = len(pairs([engine for engine in left_out[name] if not hand_built(engine)])) >= FEWEST_PAIRS
+        constants = replace(fitted[name], **published, **(gain_ranges(left_out[name]) if has_pairs else all_gains))
+        write(name, f"Fitted to {len(left_out[name])} timings", constants, releases)
+    widest = borrowed | untimed | all_gains
+    write("ada", "Fitted to the timings of one model", replace(fitted["ada"], **widest), releases)
+    for name in ("blackwell", "default"):
+        write(name, "No timings of its own. Copied from Ampere", replace(fitted["default"], **widest), releases)
+
+    rows = [
+        {"hw": e.hw, "name": e.name, "source": e.source, "rtx": e.target.tensorrt.rtx, "error": round(each.error, 4)}
+        for misses in left_out.values()
+        for e, each in misses.items()
+    ]
+    LEFT_OUT.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
 
 
 def main():
     fitted, left_out = {}, {}
-    for name in ARCHITECTURES:
-        engines, start = training_set(name), starting_point(name, fitted)
-        fitted[name] = fit(engines, start)
-        left_out[name] = left_out_errors(engines, start)
-        print(f"{name}: {np.mean(np.abs(list(left_out[name].values()))):.1%} off with each group left out", flush=True)
+    for release in SUITE_WEIGHTS:
+        fitted[release], left_out[release] = fit_hopper(release)
+    fit_others(fitted, left_out)
     write_all(fitted, left_out)
-    rows = [
-        {"hw": e.hw, "name": e.name, "source": e.source, "rtx": e.target.tensorrt.rtx, "error": round(off, 4)}
-        for errors in left_out.values()
-        for e, off in errors.items()
-    ]
-    LEFT_OUT.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
 
 
 if __name__ == "__main__":

@@ -11,44 +11,42 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from benches.llm_kernels import NARROW, SYSTEMS, held_out, table
-from roofline.cost.roofs import place_alone
+from roofline.cost.traffic import dram_bytes_alone, stored_bytes
 from roofline.decoder.architecture import Attention, Block, Decoder
 from roofline.decoder.server import Server
+from roofline.fitting.fit import OF_HOPPER, Timing, fit, forecasts
 from roofline.ir import size_in_bytes
 from roofline.layers.layer import Layer
 from roofline.opspec import Product
 from roofline.result.analysis import Operand
+from roofline.target.constants import Constants
 from roofline.target.hardware import FOLDER
 from roofline.target.target import load_target
 from roofline.terms import DType, Family, Precision, Role
 
-# Each constant's lowest, first and highest value.
-BOUNDS = {
-    "pipeline_us": (0.1, 2, 8),
-    "matmul": (0.5, 1, 1.5),
-    "tile_reuse": (8, 64, 200),
-    "tile_depth": (8, 48, 200),
-    "step_ns": (0.5, 3, 10),
-    "contracting": (0.3, 0.7, 1),
-    "attention": (0.3, 0.6, 1),
-    "vector": (0.05, 0.5, 1),
-}
-LAUNCH_US = 1.8  # the tables have no light kernels to show it: this is the H100's, in a CUDA graph
+# The rest keep their architecture's. The tables have no light kernels to show the launch, so it is the H100's.
+FITTED = (
+    "latency_us ramp_us pipeline_us split_us matmul attention softmax tile_depth step_ns key_ns "
+    "loading sm_loading contracting dram"
+).split()
+START = replace(Constants(), launch_us=0.79, off_line=1.0, requantizing=1.0, key_ns=1.0, vector=1.0)
+KEPT = ("launch_us", "scaling_us", "off_line", "requantizing", "vector", *OF_HOPPER)
+PULL = 0.05
 ROWS = 400  # of each kind, at most
 _ROWS_OF_A_STEP = (1, 4, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192)
 
 
-def products(folder, device, hardware, dtype, name):
+def products(folder, device, hardware, dtype, name, stored=None):
+    stored = stored or dtype
     for row in table(folder, device, "gemm", gemm_dtype=name):
         m, n, k = row["m"], row["n"], row["k"]
-        cold = size_in_bytes(n * k, dtype) >= 2 * hardware.l2_mib * 2**20 or m >= 1024
+        cold = size_in_bytes(n * k, stored) >= 2 * hardware.l2_mib * 2**20 or m >= 1024
         large = cold and 2048 <= min(n, k) <= 16384
         small = 512 <= min(n, k) <= max(n, k) <= 1536  # its fixed cost is most of its time, wherever its weights are
         if (large or small) and not held_out(row) and m in _ROWS_OF_A_STEP:
-            shapes = {Role.INPUT: ((m, k), dtype), Role.WEIGHT: ((k, n), dtype), Role.OUTPUT: ((m, n), DType.BF16)}
+            shapes = {Role.INPUT: ((m, k), dtype), Role.WEIGHT: ((k, n), stored), Role.OUTPUT: ((m, n), DType.BF16)}
             operands = [Operand(r, r, s, t, size_in_bytes(s[0] * s[1], t)) for r, (s, t) in shapes.items()]
             layer = Layer(name, Family.MATMUL, dtype, tuple(operands), macs=m * n * k, products=(Product(m, n, k),))
             yield layer, row["latency"]
@@ -77,36 +75,44 @@ def sample(rows):
     return random.Random(0).sample(rows, min(ROWS, len(rows)))
 
 
-def fit(target, rows, bounds, fixed):
-    def errors(values):
-        constants = replace(target.constants, **fixed, **dict(zip(bounds, values)))
-        trial = replace(target, hardware=replace(target.hardware, forecast=constants))
-        return [np.log(place_alone(layer, trial).forecast_ms / ms) for layer, ms in rows]
-
-    low, first, high = np.array(list(bounds.values())).T
-    found = least_squares(errors, first, bounds=(low, high), x_scale=first, loss="soft_l1", f_scale=0.05, max_nfev=25)
-    return dict(zip(bounds, found.x)), np.median(np.abs(np.expm1(found.fun)))
+def timings_of(rows, target):
+    return [Timing(target, [(x, dram_bytes_alone(x, target, stored_bytes(x)))], ms, 1.0) for x, ms in rows]
 
 
 def main(folder):
-    int8_share = None  # of `matmul`: only the A100, which comes first, has a table of INT8
+    shares = {}  # of `matmul`. Only the A100, which comes first, has tables of INT8 and INT4
     for device in SYSTEMS:
         target = load_target(device)
         rows = sample(products(folder, device, target.hardware, DType.BF16, "bfloat16"))
         for name in ("context_attention", "generation_attention"):
             rows += attentions(folder, device, target, name)
-        constants, error = fit(target, rows, BOUNDS, {"launch_us": LAUNCH_US})
-        constants["launch_us"] = LAUNCH_US
-        if name := NARROW[device].get(Precision.INT8):
-            narrow = sample(products(folder, device, target.hardware, DType.INT8, name))
-            found, _ = fit(target, narrow, {"matmul_int8": (0.3, 1, 1.5)}, constants)
-            int8_share = found["matmul_int8"] / constants["matmul"]
-        constants["matmul_int8"] = int8_share * constants["matmul"]
+        timings = timings_of(rows, target)
+        # Hopper's kernels load each tile for two SMs at once.
+        start = replace(START, loading=2, sm_loading=3) if target.hardware.architecture == "hopper" else START
+        constants = fit(timings, start, FITTED, PULL)
+        ratios = [timing.ms for timing in timings] / forecasts(timings, constants)
+        for precision in {Precision.INT8, Precision.FP8} & set(NARROW[device]):
+            narrow = sample(products(folder, device, target.hardware, DType(precision), NARROW[device][precision]))
+            name = f"matmul_{precision}"
+            found = fit(timings_of(narrow, target), constants, [name, "scaling_us"], PULL)
+            shares[name], constants = (
+                getattr(found, name) / found.matmul,
+                replace(constants, scaling_us=found.scaling_us),
+            )
+        if name := NARROW[device].get(Precision.INT4):
+            narrow = sample(products(folder, device, target.hardware, DType.BF16, name, DType.INT4))
+            widening = fit(timings_of(narrow, target), constants, ["widening"], PULL).widening
+        values = {name: getattr(constants, name) for name in (*FITTED, *KEPT)}
+        values |= {name: share * constants.matmul for name, share in shares.items()}
+        values["widening"] = widening
+        values["low"], values["high"] = np.quantile(ratios, (0.1, 0.9))
+        values["launch_low"], values["launch_high"] = values["low"], values["high"]
         lines = [
             f"# Fitted by benches/fit_serving.py to {len(rows):,} of TensorRT-LLM's kernels on the {device.upper()}, "
-            f"with a median error of {error:.0%}.",
-            "# The timings are NVIDIA's, from aiconfigurator-core 0.12.0. INT8's share of `matmul` is the A100's.",
-            *(f"{key} = {value:.3g}" for key, value in constants.items()),
+            f"with a median error of {np.median(np.abs(1 / ratios - 1)):.0%}.",
+            "# The timings are NVIDIA's, from aiconfigurator-core 0.12.0.",
+            "# INT8's share of `matmul`, and `widening`, are the A100's.",
+            *(f"{key} = {value:.3g}" for key, value in values.items()),
         ]
         (FOLDER / "serving" / f"{device}.toml").write_text("\n".join(lines) + "\n")
         print(*lines, sep="\n")

@@ -10,7 +10,8 @@ from collections import Counter
 import numpy as np
 
 from benches.engines import ROOT, all_engines, pairs
-from benches.fit_forecast import LEFT_OUT, waits_for_host
+from benches.fit_forecast import LEFT_OUT, hand_built, waits_for_host
+from roofline.cost.interval import gain_interval, launch_share
 from roofline.cost.roofs import predicted_run
 from roofline.grouping import grouped
 from roofline.plan.planner import WORTHWHILE
@@ -21,12 +22,12 @@ def identity(engine):
 
 
 def group(engine):
-    if engine.hw == "h200" or engine.source == "held out":
-        return f"{engine.hw}, never fitted"
+    if engine.hw == "h200":
+        return "h200, never fitted"
     if engine.hw == "h100":
         return f"h100, {engine.target.tensorrt}"
     device = engine.hw.split(":")[0].split("-")[0]
-    if engine.family == "encoder":
+    if hand_built(engine):
         return f"{device}, hand-built BERT"
     return "t4, FP32" if (device, engine.precision) == ("t4", "fp32") else device
 
@@ -35,12 +36,19 @@ def spread(errors):
     return f"{np.mean(np.abs(errors)):.1%} ({min(errors):+.0%} to {max(errors):+.0%})" if errors else ""
 
 
-def call(fp16, int8, errors):
+def call(fp16, int8, errors, runs):
+    """As the verdict would, with left-out forecasts."""
     gain = fp16.latency_ms / int8.latency_ms
     forecast = gain * (1 + errors[fp16]) / (1 + errors[int8])
-    if forecast >= WORTHWHILE and forecast * int8.target.constants.gain_low <= 1:
+    low, high = gain_interval(forecast, launch_share(runs[fp16].layers), int8.target.constants)
+    if low <= 1 if forecast >= WORTHWHILE else high >= WORTHWHILE:
         return "too close to call"
     return "right" if (gain >= WORTHWHILE) == (forecast >= WORTHWHILE) else "wrong"
+
+
+def is_inside(run, error):
+    """Whether its time is in the range of a forecast that is this far off."""
+    return run.forecast_low_ms <= run.forecast_ms / (1 + error) <= run.forecast_high_ms
 
 
 def main():
@@ -56,14 +64,15 @@ def main():
         unseen = f"{left_out[e]:+.0%}" if e in left_out else ""
         print(f"| {e.name} | {group(e)} | {e.latency_ms:.3f} | {shipped[e]:+.0%} | {unseen} |")
 
-    print("\n| Engines | Count | As shipped | Left out | Textbook roofline | In the likely range |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("\n| Engines | Count | As shipped | Left out | Textbook roofline | In the likely range | Its width |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for alike in sorted(grouped(engines, group), key=lambda alike: group(alike[0])):
         errors = [spread([each[e] for e in alike if e in each]) for each in (shipped, left_out, textbook)]
-        inside = sum(runs[e].forecast_low_ms <= e.latency_ms <= runs[e].forecast_high_ms for e in alike)
-        print(f"| {group(alike[0])} | {len(alike)} | {' | '.join(errors)} | {inside} |")
+        inside = sum(is_inside(runs[e], left_out.get(e, shipped[e])) for e in alike)
+        width = np.median([runs[e].forecast_high_ms / runs[e].forecast_low_ms for e in alike])
+        print(f"| {group(alike[0])} | {len(alike)} | {' | '.join(errors)} | {inside} | {width:.2f} |")
 
-    calls = Counter(call(a, b, left_out) for a, b in pairs(list(left_out)) if a.files or a.family != "encoder")
+    calls = Counter(call(a, b, left_out, runs) for a, b in pairs(list(left_out)) if not hand_built(a))
     print(f"\nIs INT8 5% faster? Left out, of {calls.total()} pairs: {dict(calls)}")
 
     points = [

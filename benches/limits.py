@@ -59,8 +59,7 @@ def counted_engines():
     return [engine for engine in all_engines() if engine.files and any(engine.files[0].glob("ncu.*"))]
 
 
-def limits_table(title, engines):
-    print(f"\n{title}\n")
+def limits_table(engines):
     print("| Engine | DRAM-limited | Agrees on DRAM: graph, trace | On the limit | DRAM bytes: forecast, `bytes` |")
     print("|---|--:|--:|--:|--:|")
     scores, pooled, offs = {"graph": [], "trace": []}, {"graph": Counter(), "trace": Counter()}, []
@@ -103,7 +102,5 @@ def h200_table():
 
 
 if __name__ == "__main__":
-    limits_table("Engines that the model was built on", [e for e in counted_engines() if e.source != "held out"])
-    limits_table("Engines that were counted afterwards", [e for e in counted_engines() if e.source == "held out"])
-    limits_table("All", counted_engines())
+    limits_table(counted_engines())
     h200_table()

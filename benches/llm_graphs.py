@@ -28,7 +28,7 @@ STEPS = {"prefill-b1": (1, PROMPT, PROMPT), "decode-b1": (1, 1, PROMPT), "decode
 
 
 def written_out(name, queries, keys, values):
-    """As exporters write it. On an H100, TensorRT-RTX has no kernel for a causal Attention node with grouped queries."""
+    """As exporters write it. On an H100, TensorRT-RTX has no kernel for a causal, grouped Attention node."""
     steps = [
         *[("Unsqueeze", [part, "group_axis"], f"{part}.group") for part in (keys, values)],
         *[("Expand", [f"{part}.group", "each_group"], f"{part}.groups") for part in (keys, values)],

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 from pyarrow import parquet
 
+from roofline.cost.forecast import total_ms
 from roofline.decoder.config import decoder_of_config
 from roofline.decoder.server import Server
 from roofline.target.target import load_target
@@ -77,8 +78,15 @@ class Measured:
         return config["num_hidden_layers"] * block + self.product_ms(batch, config["vocab_size"], width)
 
 
+def repeated_ms(server, batch, new_tokens, context):
+    """The forecast if each kernel ran again and again on the same data, as in the tables, with some in L2."""
+    layers = server.layers(server.variants(batch, new_tokens, context))
+    timed = [layer for layer in layers if layer.family in (Family.MATMUL, Family.ATTENTION)]
+    return sum(total_ms([layer], server.target) * server.step.times(layer.name) for layer in timed)
+
+
 def compare(folder, device):
-    """For each step: its phase, a label, and its measured, forecast and roofline times."""
+    """For each step: its phase, a label, and its measured, forecast, roofline and repeated times."""
     measured = Measured(folder, device)
     for name, config in DECODERS.items():
         server = Server(decoder_of_config(config), load_target(device), Precision.BF16)
@@ -92,6 +100,7 @@ def compare(folder, device):
                 measured.step_ms(config, batch, new_tokens, context),
                 sum(layer.forecast_ms for layer in layers),
                 sum(layer.roofline_ms for layer in layers),
+                repeated_ms(server, batch, new_tokens, context),
             )
 
 
@@ -115,18 +124,22 @@ def main(folder):
     summary = []
     for device in SYSTEMS:
         rows = list(compare(folder, device))
-        for phase, label, measured, forecast, roofline in rows:
+        for phase, label, measured, forecast, roofline, _ in rows:
             errors = f"forecast {forecast / measured - 1:+6.1%}  roofline {roofline / measured - 1:+6.1%}"
             print(f"{device:5} {phase:8} {label:24} {measured:8.2f} ms  {errors}")
         for phase in ("prefill", "decode"):
             ours = [abs(row[3] / row[2] - 1) for row in rows if row[0] == phase]
             plain = [abs(row[4] / row[2] - 1) for row in rows if row[0] == phase]
+            repeated = [abs(row[5] / row[2] - 1) for row in rows if row[0] == phase]
             summary.append(
                 f"| {device.upper()} | {phase} | {statistics.median(ours):.1%} | {max(ours):.1%} "
-                f"| {sum(error <= 0.1 for error in ours)} of {len(ours)} | {statistics.median(plain):.1%} |"
+                f"| {sum(error <= 0.1 for error in ours)} of {len(ours)} | {statistics.median(plain):.1%} "
+                f"| {statistics.median(repeated):.1%} |"
             )
-    print("\n| GPU | Phase | Median error | Worst | Within 10% | Plain roofline's median error |")
-    print("|---|---|---|---|---|---|", *summary, sep="\n")
+    print(
+        "\n| GPU | Phase | Median error | Worst | Within 10% | Plain roofline's median error | Each kernel repeated |"
+    )
+    print("|---|---|---|---|---|---|---|", *summary, sep="\n")
     print("\n| GPU | Precision | Tokens | Measured gain | Forecast gain |\n|---|---|---|---|---|")
     for device in SYSTEMS:
         for precision, rows, measured, forecast in gains(folder, device):

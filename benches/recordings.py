@@ -14,7 +14,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from roofline.layers.placement import Placement
+from roofline.terms import DType
+
 ARCHIVE = Path(__file__).parent / "recorded/counted.tar.xz"
+CHECKS = Path(__file__).parent / "recorded/checks.tar.xz"  # benches/checks.py says what it holds
 
 
 @dataclass(frozen=True)
@@ -24,11 +28,11 @@ class Counted:
 
 
 @functools.cache
-def unpacked():
-    """h100/, h200/, llm/ and whisper/ have a folder for each engine, models/ the graphs, pages/ ncu's other forms."""
+def unpacked(archive_path=ARCHIVE):
+    """In ARCHIVE, h100/, h200/, llm/ and whisper/ have a folder for each engine, and pages/ ncu's other forms."""
     root = Path(tempfile.mkdtemp(prefix="roofline-counted-"))
     atexit.register(shutil.rmtree, root)
-    with tarfile.open(ARCHIVE) as archive:
+    with tarfile.open(archive_path) as archive:
         archive.extractall(root, filter="data")
     return root
 
@@ -39,3 +43,11 @@ def counted(gpu):
         folder.name: Counted(folder, unpacked() / "models" / json.loads((folder / "run.json").read_text())["model"])
         for folder in sorted((unpacked() / gpu).iterdir())
     }
+
+
+def placement_of(run):
+    """As benches/record_suite.py keeps it in a run.json."""
+    placed = run["placement"]
+    dtype, weights = DType(placed["dtype"]), map(tuple, placed["weights"])
+    activations = frozenset(map(tuple, placed["activations"]))
+    return Placement(dtype, activations, dict.fromkeys(weights, dtype), frozenset(placed["fp32"]))
