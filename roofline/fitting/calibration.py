@@ -23,11 +23,14 @@ _FOLDS = 4
 _PULL = 0.1
 # However well a few graphs agree, no interval is narrower than that of the GPU which we measured most.
 _NARROWEST = 0.87, 1.15
+_RANGE = ("low", "high", "launch_low", "launch_high")
+_SUFFIX = ", calibrated"  # `sweep` tells devices apart by their names
 
 
 @dataclass(frozen=True)
 class Calibration:
     hardware: Hardware  # give it wherever a device is taken
+    tensorrt: str  # that was timed, as --tensorrt takes it
     graphs: int
     layers: int
     # Mean errors, each layer by its share of its graph's time. Those after the fit are on graphs left out of it.
@@ -35,7 +38,7 @@ class Calibration:
     layer_error: float
     graph_error_before: float
     graph_error: float
-    problems: tuple[str, ...]  # with the graphs that are left out for good
+    problems: tuple[str, ...]  # with the graphs that could not be used
 
 
 @tracked
@@ -44,25 +47,38 @@ def calibrate_from(folder: PathLike, hw: HardwareSource | None = None) -> Calibr
     folder, problems = Path(folder), list[str]()
     manifest = read_manifest(folder)
     base = load_hardware(folder / BASE if hw is None else hw)
-    graphs = []
-    for name, recording in recordings(folder, manifest, problems):
-        _refuse_other_gpu(recording.device, base)
+    graphs, recorded = [], dict(recordings(folder, manifest, problems))
+    _refuse_mixture(folder, "GPU", {name: recording.device for name, recording in recorded.items()})
+    _refuse_mixture(folder, "TensorRT", {name: recording.tensorrt for name, recording in recorded.items()})
+    for name, recording in recorded.items():
+        refuse_other_gpu(recording.device, base)
         target = Target(base, recording.release or find_release(manifest.tensorrt))
         try:
             graphs.append(timed_graph(folder / name, manifest.graphs[name], recording, target))
         except RooflineError as error:
             problems.append(f"{name}: {error}")
     if len(graphs) < FEWEST_GRAPHS:
+        left_out = "".join(f" Left out {problem}" for problem in problems[:2])
         raise RooflineError(
             f"{folder} has timings of {counted(len(graphs), 'graph')}, and a fit needs {FEWEST_GRAPHS}. "
-            f"Time the suite for longer. {' '.join(problems[:2])}".strip()
+            f"Run the suite again to time more.{left_out}"
         )
     return _calibration(base, graphs, problems)
 
 
-def _refuse_other_gpu(device: str, base: Hardware) -> None:
-    if (known := by_driver_name(device)) and base.driver_names and device not in base.driver_names:
-        raise RooflineError(f"The timings are from {device}, not from {base.name}. Add --hw {known}.")
+def refuse_other_gpu(device: str, base: Hardware) -> None:
+    """A GPU that we have no file for may start from any. An Orin's file lists no name, as all Orins share one."""
+    listed = base.driver_names or base.architecture == "orin"
+    if (known := by_driver_name(device)) and listed and device not in base.driver_names:
+        raise RooflineError(f"The timings are from {device}, not from {base.name}. Give --hw {known}.")
+
+
+def _refuse_mixture(folder: Path, what: str, by_graph: dict[str, str]) -> None:
+    """The script resumes on whatever machine it is run."""
+    examples = {value: name for name, value in by_graph.items() if value}
+    if len(examples) > 1:
+        listed = " and ".join(f"{value} in {name}" for value, name in examples.items())
+        raise RooflineError(f"{folder} has timings of more than one {what}: {listed}. Export and time it afresh.")
 
 
 def _calibration(base: Hardware, graphs: Sequence[TimedGraph], problems: Sequence[str]) -> Calibration:
@@ -84,8 +100,17 @@ def _calibration(base: Hardware, graphs: Sequence[TimedGraph], problems: Sequenc
         f"On graphs left out of that fit it was {graph_error:.0%} off, and {layer_error:.0%} on their single layers."
     )
     source = {"forecast": f"`roofline hw calibrate`, {datetime.date.today()}"}
+    hardware = replace(
+        base,
+        name=base.name.removesuffix(_SUFFIX) + _SUFFIX,
+        forecast=constants,
+        releases={generation: _with_own_range(factors) for generation, factors in base.releases.items()},
+        validation=validation,
+        sources=base.sources | source,
+    )
     return Calibration(
-        hardware=replace(base, forecast=constants, validation=validation, sources=base.sources | source),
+        hardware=hardware,
+        tensorrt=release.name,
         graphs=len(graphs),
         layers=layers,
         layer_error_before=_layer_error(before),
@@ -94,6 +119,11 @@ def _calibration(base: Hardware, graphs: Sequence[TimedGraph], problems: Sequenc
         graph_error=graph_error,
         problems=tuple(problems),
     )
+
+
+def _with_own_range(factors: dict[str, float]) -> dict[str, float]:
+    """No release scales the range that was found here. If left out of a file, the architecture's factor would."""
+    return {name: 1.0 if name in _RANGE else factor for name, factor in factors.items()}
 
 
 def _fitted(base: Hardware, graphs: Sequence[TimedGraph]) -> Constants:

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from roofline.files import PathLike, make_folder, write_file
-from roofline.fitting.folder import FORMAT, MODEL, Manifest, start_folder
+from roofline.fitting.calibration import FEWEST_GRAPHS
+from roofline.fitting.folder import FORMAT, MODEL, Manifest, is_timed, start_folder
 from roofline.fitting.suite import MINUTES, OPTIMIZATION_LEVEL, Case, calibration_cases, seconds_of
 from roofline.graph.inputs import Sizes
 from roofline.graph.model import read_model
@@ -28,23 +29,38 @@ PATH=$PATH:/usr/src/tensorrt/bin
 command -v {program} > /dev/null || {{ echo "{program} is not on the PATH." >&2; exit 1; }}
 trap 'exit 130' INT TERM
 seconds=${{1:-{seconds}}}
+case $seconds in *[!0-9]*) echo "Give a whole number of seconds, not $seconds." >&2; exit 1 ;; esac
+timed=0
+
+is_timed() {{
+  [ -e "$1/seconds" ] && [ -e "$1/profile.json" ]
+}}
 
 time_graph() {{
-  [ -e "$1/seconds" ] && return
+  is_timed "$1" && return
   spent=$(cat ./*/seconds 2> /dev/null | awk '{{ sum += $1 }} END {{ print sum + 0 }}')
-  [ "$spent" -ge "$seconds" ] && return
+  [ "$spent" -ge "$seconds" ] && [ "$timed" -ge {fewest} ] && return
   echo "$1, after $spent of $seconds seconds"
   started=$(date +%s)
+  rm -f "$1/seconds"
   if ! (cd "$1" && eval "$2"); then
-    echo "It failed: see $1/trtexec.log." >&2
+    echo "It failed: see $1/trtexec.log. The next run tries it again." >&2
     rm -f "$1/profile.json"
   fi
   rm -f "$1/model.engine"
   echo $(($(date +%s) - started)) > "$1/seconds"
+  is_timed "$1" && timed=$((timed + 1))
 }}
 
+for graph in ./*/; do
+  is_timed "$graph" && timed=$((timed + 1))
+done
+
 """
-_TAIL = '\necho "Done. Copy this folder back, and give it to: roofline hw calibrate --from"\n'
+_TAIL = f"""
+[ "$timed" -ge {FEWEST_GRAPHS} ] || {{ echo "Graphs timed: $timed. A fit needs {FEWEST_GRAPHS}." >&2; exit 1; }}
+echo "Done. Copy this folder back, and give it to: roofline hw calibrate --from"
+"""
 
 
 def export_suite(
@@ -56,19 +72,22 @@ def export_suite(
     graphs = {case.name: case.precision for case in cases}
     start_folder(folder, Manifest(FORMAT, target.hardware.name, release.name, graphs), target.hardware)
     lines = [f"time_graph {case.name} '{_write(case, target, folder / case.name)}'\n" for case in cases]
-    head = _HEAD.format(program="tensorrt_rtx" if release.rtx else "trtexec", seconds=round(seconds))
+    program = "tensorrt_rtx" if release.rtx else "trtexec"
+    head = _HEAD.format(program=program, seconds=round(seconds), fewest=FEWEST_GRAPHS)
     write_file(folder / SCRIPT, "".join([head, *lines, _TAIL]))
     return folder / SCRIPT
 
 
 def _write(case: Case, target: Target, folder: Path) -> str:
     """Gives the line that times it."""
-    proto, pin = case.graph()
-    variants = Variants(count(resolve(read_model(proto), Sizes())), pin)
-    variant, release = variants.get(case.precision, target), target.tensorrt
-    source = open_model(proto, variants.flow.workload.graph, allow_random=True)
-    make_folder(folder)
-    save_model(rewrite(source, release, variant.engine.floats or target.floats, variant.placement), folder / MODEL)
+    release = target.tensorrt
+    if not (is_timed(folder) and (folder / MODEL).exists()):  # timings must keep the graph that they are of
+        proto, pin = case.graph()
+        variants = Variants(count(resolve(read_model(proto), Sizes())), pin)
+        variant = variants.get(case.precision, target)
+        source = open_model(proto, variants.flow.workload.graph, allow_random=True)
+        make_folder(folder)
+        save_model(rewrite(source, release, variant.engine.floats or target.floats, variant.placement), folder / MODEL)
     model = read_model(folder / MODEL)
     options = ["--duration=1"]
     if not release.rtx and release.version >= (8, 6):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from roofline.errors import RooflineError
-from roofline.files import make_folder, read_text, write_files
+from roofline.files import make_folder, read_text, write_file, write_files
 from roofline.fitting.fit import Timing, with_traffic
 from roofline.fitting.timings import layer_timings, timed_rows
 from roofline.graph.inputs import Sizes
@@ -27,8 +27,10 @@ from roofline.work.count import count
 
 FORMAT = 1
 MANIFEST, BASE, MODEL = "suite.json", "base.toml", "model.onnx"
+SECONDS = "seconds"  # that a graph took, written last
 _DOUBT = 3  # a layer that lasts this many times the profiler's mean cost counts half
-_RESULTS = ("profile.json", "layers.json", "run.json", "kernels.json", "trtexec.log")
+_NEEDED = ("profile.json", "layers.json")
+_RESULTS = (*_NEEDED, "run.json", "kernels.json", "trtexec.log")
 
 
 @dataclass(frozen=True)
@@ -41,20 +43,21 @@ class Manifest:
 
 
 class TimedGraph(NamedTuple):
-    name: str
     layers: list[Timing]  # TensorRT's own
     evidence: list[Timing]  # what the fit takes from those
     whole: Timing  # from the graph alone
 
 
 def start_folder(folder: Path, manifest: Manifest, hardware: Hardware) -> None:
-    """Timings that are there already are kept, if they are of the same suite on the same GPU."""
+    """Timings of the same suite on the same GPU are kept. `hardware` is saved anew, as its file may have changed."""
     if (folder / MANIFEST).exists():
         if (found := read_manifest(folder)) != manifest:
+            timed_on = found.gpu or f"TensorRT {found.tensorrt}, exported"
             raise RooflineError(
-                f"{folder} holds a suite for {found.hardware} with TensorRT {found.tensorrt}, which is not this one. "
+                f"{folder} holds a suite for {found.hardware} ({timed_on}), which is not this one. "
                 "Delete it, or name another."
             )
+        write_file(folder / BASE, to_toml(hardware, constants=True))
         return
     if folder.is_dir() and any(folder.iterdir()):
         raise RooflineError(f"{folder} holds other files. Name a new folder.")
@@ -76,20 +79,30 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+def is_timed(folder: Path) -> bool:
+    """`folder` is a graph's own. The exported script asks the same."""
+    return (folder / SECONDS).exists() and (folder / "profile.json").exists()
+
+
 def recordings(folder: Path, manifest: Manifest, problems: list[str]) -> Iterator[tuple[str, Recording]]:
-    """Of the graphs that were timed. Any whose files cannot be read is added to `problems`."""
+    """Of the graphs that were begun. Any whose files are missing or cannot be read is added to `problems`."""
     for name in manifest.graphs:
-        if not (folder / name / "profile.json").exists():
+        found = {file: path for file in _RESULTS if (path := folder / name / file).exists()}
+        if not found:
+            continue
+        if missing := [file for file in _NEEDED if file not in found]:
+            hint = " See its trtexec.log." if "trtexec.log" in found else ""
+            problems.append(f"{name}: it has no {missing[0]}.{hint}")
             continue
         try:
-            recording = read_recording(*(path for file in _RESULTS if (path := folder / name / file).exists()))
+            recording = read_recording(*found.values())
         except RooflineError as error:
             problems.append(f"{name}: {error}")
             continue
         if recording.latency_ms:
             yield name, recording
         else:
-            problems.append(f"{name}: its trtexec.log has no GPU Compute Time.")
+            problems.append(f"{name}: it has no run.json, nor a trtexec.log with a GPU Compute Time.")
 
 
 def timed_graph(folder: Path, precision: Precision, recording: Recording, target: Target) -> TimedGraph:
@@ -99,8 +112,10 @@ def timed_graph(folder: Path, precision: Precision, recording: Recording, target
     rows = timed_rows(variants.flow, predicted, recording, target)
     whole = Timing(target, with_traffic(predicted, target), recording.latency_ms or 0.0, 0.0)
     layers = layer_timings([(row.layers, row.ms) for row in rows], target)
+    if not layers:
+        raise RooflineError("its profile gives no layer any time.")
     evened = _evened(layers)
-    return TimedGraph(folder.name, layers, evened if recording.traced else _trusted(evened, recording), whole)
+    return TimedGraph(layers, evened if recording.traced else _trusted(evened, recording), whole)
 
 
 def _evened(layers: list[Timing]) -> list[Timing]:

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from roofline.errors import RooflineError
-from roofline.files import PathLike, make_folder, read_text, write_file, write_files
-from roofline.fitting.calibration import FEWEST_GRAPHS, Calibration, calibrate_from
-from roofline.fitting.folder import FORMAT, MODEL, Manifest, start_folder
+from roofline.files import PathLike, make_folder, write_file, write_files
+from roofline.fitting.calibration import FEWEST_GRAPHS, Calibration, calibrate_from, refuse_other_gpu
+from roofline.fitting.folder import FORMAT, MODEL, SECONDS, Manifest, is_timed, start_folder
 from roofline.fitting.suite import MINUTES, OPTIMIZATION_LEVEL, Case, calibration_cases, seconds_of
 from roofline.graph.inputs import Sizes
 from roofline.graph.model import read_model
@@ -48,6 +48,7 @@ def calibrate(
     with Gpu() as gpu:
         tensorrt = TensorRT()
         known = identify(gpu.name, gpu.sms, gpu.memory_bytes) if hw is None else load_hardware(hw)
+        refuse_other_gpu(gpu.name, known)
         tensorrt.cache = user_cache(gpu.name, f"{gpu.sms} SMs", known.name, "TensorRT", tensorrt.version)
         progress("bandwidth and launch cost")
         target = Target(with_memory_and_launch(known, gpu), tensorrt.release)
@@ -56,11 +57,10 @@ def calibrate(
         identity = f"{gpu.name}, TensorRT {tensorrt.version}"
         start_folder(folder, Manifest(FORMAT, known.name, tensorrt.release.name, graphs, identity), target.hardware)
         for case in cases:
-            spent = [float(read_text(path, limit_mib=1)) for path in folder.glob("*/seconds")]
-            timed = len(list(folder.glob("*/profile.json")))
-            if timed >= FEWEST_GRAPHS and sum(spent) + statistics.median(spent) > seconds:
+            spent = [_seconds_spent(folder / name) for name in graphs if is_timed(folder / name)]
+            if len(spent) >= FEWEST_GRAPHS and sum(spent) + statistics.median(spent) > seconds:
                 break
-            if (folder / case.name / "seconds").exists():
+            if is_timed(folder / case.name):
                 continue
             progress(f"{case.name}, after {sum(spent):.0f} of {seconds:.0f} s")
             started = time.monotonic()
@@ -68,13 +68,21 @@ def calibrate(
                 _time(case, target, tensorrt, gpu, folder / case.name)
             except RooflineError as error:
                 failures.append(f"{case.name}: {error}")
-                if len(failures) >= FEWEST_GRAPHS and not timed:
+                if len(failures) >= FEWEST_GRAPHS and not spent:
                     raise
                 continue  # and it is tried again next time
-            write_file(folder / case.name / "seconds", f"{time.monotonic() - started:.0f}\n")
+            write_file(folder / case.name / SECONDS, f"{time.monotonic() - started:.0f}\n")
     progress("fitting")
     calibration = calibrate_from(folder)
     return replace(calibration, problems=(*failures, *calibration.problems))
+
+
+def _seconds_spent(folder: Path) -> int:
+    """A power cut can leave the file empty, which is no reason to lose the timings."""
+    try:
+        return int((folder / SECONDS).read_bytes())
+    except (OSError, ValueError):
+        return 0
 
 
 def _time(case: Case, target: Target, tensorrt: TensorRT, gpu: Gpu, folder: Path) -> None:

@@ -3,10 +3,12 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -14,12 +16,13 @@ import roofline
 from benches import checks
 from benches.recordings import CHECKS, unpacked
 from roofline.cli import run
-from roofline.fitting import export
+from roofline.fitting import calibration, export
 from roofline.fitting.suite import calibration_cases
 from roofline.live import calibrate, probe
 from roofline.live.builder import installed_release
 from roofline.live.timing import Latency
 from roofline.result.analysis import Attainable
+from roofline.target.target import load_target
 
 RECORDED = unpacked(CHECKS) / "calibration/8.6"
 BASE = RECORDED / "base.toml"  # the data sheet, with Ampere's constants
@@ -39,6 +42,17 @@ LOG = """&&&& RUNNING TensorRT.trtexec [TensorRT v8600] # trtexec --onnx=model.o
 
 def latency_of(name):
     return json.loads((RECORDED / name / "run.json").read_text())["latency_cuda_graph_ms"]
+
+
+@pytest.fixture
+def unfitted(monkeypatch):
+    """The fit takes seconds, and these tests are of what surrounds it."""
+    monkeypatch.setattr(calibration, "_fitted", lambda base, graphs: base.forecast)
+
+
+@pytest.fixture
+def timings(tmp_path):
+    return shutil.copytree(RECORDED, tmp_path / "my timings (2)")
 
 
 @pytest.fixture
@@ -96,6 +110,55 @@ def test_it_resumes_after_an_interruption_and_writes_a_file_that_hw_takes(machin
     assert "not this one" in capsys.readouterr().err
 
 
+def test_it_resumes_with_an_edited_sheet_and_damaged_files(machine, unfitted, tmp_path):
+    sheet, folder = shutil.copyfile(BASE, tmp_path / "sheet.toml"), tmp_path / "my.timings"
+    roofline.calibrate(folder, sheet)
+    sheet.write_text(sheet.read_text().replace("l2_mib = 60.0", "l2_mib = 50.0"))
+    (folder / GRAPHS[0] / "seconds").write_text("")
+    (folder / GRAPHS[1] / "profile.json").unlink()
+    assert roofline.calibrate(folder, sheet).hardware.l2_mib == 50
+    assert machine.built == [*GRAPHS, GRAPHS[1]]
+
+
+@pytest.mark.parametrize("hw", ["t4", "orin:30w"])
+def test_another_gpu_is_refused_before_anything_is_timed(hw, machine, tmp_path):
+    with pytest.raises(roofline.RooflineError, match="Give --hw h200"):
+        roofline.calibrate(tmp_path / "my.timings", hw)
+    assert not (tmp_path / "my.timings").exists()
+
+
+def run_script(script, *arguments):
+    """With the trtexec that lies beside its folder."""
+    path = f"{script.parent.parent}{os.pathsep}{os.defpath}"
+    return subprocess.run(["sh", script, *arguments], env={"PATH": path}, check=False).returncode
+
+
+def test_the_script_times_four_graphs_however_long_they_take_and_retries_failures(monkeypatch, tmp_path):
+    monkeypatch.setattr(export, "calibration_cases", lambda target: calibration_cases(target)[:5])
+    monkeypatch.setattr(export, "_write", lambda case, target, folder: folder.mkdir() or "trtexec")
+    script, trtexec = roofline.export_suite(tmp_path / "suite", BASE, "8.6"), tmp_path / "trtexec"
+    trtexec.write_text("#!/bin/sh\nexit 1")
+    trtexec.chmod(0o755)
+    assert run_script(script) == 1
+    trtexec.write_text("#!/bin/sh\ntouch profile.json")
+    assert run_script(script, "20m") == 1
+    assert run_script(script, "0") == 0
+    assert {path.parent.name for path in tmp_path.glob("suite/*/profile.json")} == set(GRAPHS)
+
+
+def test_exporting_again_keeps_the_graphs_that_were_timed(monkeypatch, tmp_path):
+    monkeypatch.setattr(export, "calibration_cases", lambda target: calibration_cases(target)[3:4])
+    sheet, folder = shutil.copyfile(BASE, tmp_path / "sheet.toml"), tmp_path / "suite" / GRAPHS[3]
+    roofline.export_suite(folder.parent, sheet, "8.6")
+    timed = (folder / "model.onnx").read_bytes()
+    for name in ("profile.json", "seconds"):
+        (folder / name).touch()
+    sheet.write_text(sheet.read_text().replace("989.5", "10.0"))  # a slower GPU gets smaller graphs
+    roofline.export_suite(folder.parent, sheet, "8.6")
+    assert (folder / "model.onnx").read_bytes() == timed
+    assert roofline.load_hardware(folder.parent / "base.toml").peak_tflops["fp16"] == 10
+
+
 def test_the_exported_script_needs_only_trtexec_and_its_files_fit_as_the_live_ones_do(monkeypatch, tmp_path):
     monkeypatch.setattr(export, "calibration_cases", lambda target: calibration_cases(target)[:5])
     folder, calls = tmp_path / "the suite", tmp_path / "calls"
@@ -104,13 +167,13 @@ def test_the_exported_script_needs_only_trtexec_and_its_files_fit_as_the_live_on
         (tmp_path / name).write_text(LOG.format(ms=latency_of(name)))
     (tmp_path / "trtexec").write_text(TRTEXEC.format(calls=calls, recorded=RECORDED, logs=tmp_path))
     (tmp_path / "trtexec").chmod(0o755)
-    for _ in range(2):  # the fifth graph fails, and nothing is timed twice
-        subprocess.run(["sh", script], env={"PATH": f"{tmp_path}{os.pathsep}{os.defpath}"}, check=True)
-    assert calls.read_text().split() == [*GRAPHS, "images-int8-1"]
+    for _ in range(2):  # the fifth graph fails, and only it is tried again
+        assert run_script(script) == 0
+    assert calls.read_text().split() == [*GRAPHS, "images-int8-1", "images-int8-1"]
 
     untraced = shutil.copytree(RECORDED, tmp_path / "live", ignore=shutil.ignore_patterns("kernels.json"))
     exported, live = roofline.calibrate_from(folder), roofline.calibrate_from(untraced)
-    assert (exported.graphs, exported.problems) == (4, ())
+    assert (exported.graphs, exported.problems) == (4, ("images-int8-1: it has no profile.json. See its trtexec.log.",))
     model = "examples/resnet50.onnx"
     times = [roofline.analyze(model, x.hardware, batch=32, tensorrt=8).run("fp16").ms for x in (exported, live)]
     assert times[0] == pytest.approx(times[1], rel=0.03)
@@ -127,11 +190,46 @@ def test_it_brings_the_forecast_nearer_on_models_that_it_never_saw():
     assert after < before
 
 
-def test_a_damaged_graph_is_named_and_too_few_are_refused(tmp_path):
-    folder = shutil.copytree(RECORDED, tmp_path / "timings")
-    (folder / GRAPHS[0] / "profile.json").write_text('[{"count": 40}, {"name": "Conv')
+def test_the_written_file_stands_beside_its_base_and_keeps_its_own_range(unfitted, tmp_path, capsys):
+    output = tmp_path / "my.toml"
+    assert run(["hw", "calibrate", "--from", str(RECORDED), "--hw", "h200", "-o", str(output)]) == 0
+    assert "with --tensorrt 8.6." in capsys.readouterr().out
+    written = msgspec.toml.decode(output.read_text())["forecast"]
+    for release in ("8.6", "rtx"):  # Hopper has factors on the range for both
+        constants = load_target(output, release).constants
+        assert (constants.low, constants.high) == (written["low"], written["high"])
+        assert (constants.launch_low, constants.launch_high) == (written["low"], written["high"])
+    sweep = roofline.sweep("examples/resnet50.onnx", [output, "h200"], batch=[1])
+    assert {point.hardware for point in sweep.points} == {"H200 SXM 141 GB, calibrated", "H200 SXM 141 GB"}
+
+
+def test_a_damaged_graph_is_named_and_too_few_are_refused(timings):
+    (timings / GRAPHS[0] / "profile.json").write_text('[{"count": 40}, {"name": "Conv')
     with pytest.raises(roofline.RooflineError, match=f"3 graphs, and a fit needs 4.*{GRAPHS[0]}"):
-        roofline.calibrate_from(folder)
+        roofline.calibrate_from(timings)
+
+
+@pytest.mark.parametrize("name", ["profile.json", "layers.json", "run.json"])
+def test_a_missing_file_is_named(name, timings):
+    (timings / GRAPHS[0] / name).unlink()
+    with pytest.raises(roofline.RooflineError, match=f"{GRAPHS[0]}: it has no {name}"):
+        roofline.calibrate_from(timings)
+
+
+def test_a_profile_of_zeros_is_named(timings):
+    profile = timings / GRAPHS[0] / "profile.json"
+    profile.write_text(re.sub(r'(Ms": *)[\d.e+-]+', r"\g<1>0", profile.read_text()))
+    (timings / GRAPHS[0] / "kernels.json").unlink()
+    with pytest.raises(roofline.RooflineError, match=f"{GRAPHS[0]}: its profile gives no layer any time"):
+        roofline.calibrate_from(timings)
+
+
+@pytest.mark.parametrize(("key", "value"), [("gpu", "Orin"), ("tensorrt", "10.3.0")])
+def test_timings_from_two_machines_are_refused(key, value, timings):
+    path = timings / GRAPHS[3] / "run.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {key: value}))
+    with pytest.raises(roofline.RooflineError, match=f"more than one .* {value} in {GRAPHS[3]}"):
+        roofline.calibrate_from(timings)
 
 
 @pytest.mark.parametrize(
@@ -143,6 +241,10 @@ def test_a_damaged_graph_is_named_and_too_few_are_refused(tmp_path):
         (["--export", "new", "--from", "full"], "--export first"),
         (["--from", "full"], "has no suite.json"),
         (["--tensorrt", "8"], "goes with --export"),
+        (["--from", "full", "--minutes", "20"], "does not go with --from"),
+        (["--export", "new", "--hw", "t4", "-o", "my.toml"], "-o goes with --from"),
+        (["--from", "full", "-o", "orin"], "Name the file orin.toml"),
+        (["-o", "my.timings"], "Name the file my.toml"),
     ],
 )
 def test_a_misuse_is_named_and_writes_nothing(options, message, tmp_path, monkeypatch, capsys):
