@@ -26,6 +26,7 @@ _BRANDING = re.compile("nvidia|geforce|tesla|jetson|tensorcore|gpu|developerkit|
 _SUSTAINED_MATRIX, _SUSTAINED_BANDWIDTH = 0.8, 0.88
 _L2_GBS_PER_TFLOPS = 53  # the H100's, by `hw probe`
 _LANES = 128  # FP32 units in an SM. The T4 and the A100 have half as many, so their files give their clock
+_LOWEST_MHZ = 10  # below this, a clock was given in GHz
 _UNVALIDATED = "The forecast is not validated on this device."
 
 
@@ -259,6 +260,8 @@ def _parse(table: dict[str, Any], where: str, mode: str) -> Hardware:
     if "fp32" not in hardware.peak_tflops:
         raise RooflineError(f"{where}: [peak_tflops] needs `fp32`, the rate of the CUDA cores.")
     _refuse_bad_numbers(where, table)
+    if hardware.clock_mhz and hardware.clock_mhz < _LOWEST_MHZ:
+        raise RooflineError(f"{where}: `clock_mhz` is {hardware.clock_mhz:g}. Give it in MHz, not GHz.")
     return hardware if tile_reuse is None else _with_tile_reuse(hardware, tile_reuse, where)
 
 

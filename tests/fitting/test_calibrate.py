@@ -232,6 +232,12 @@ def test_timings_from_two_machines_are_refused(key, value, timings):
         roofline.calibrate_from(timings)
 
 
+def test_a_clock_in_gigahertz_is_refused(tmp_path):
+    (tmp_path / "sheet.toml").write_text("clock_mhz = 1.98\n" + BASE.read_text())
+    with pytest.raises(roofline.RooflineError, match=r"is 1\.98\. Give it in MHz"):
+        roofline.load_hardware(tmp_path / "sheet.toml")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
