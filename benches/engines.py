@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benches.blocks import BLOCKS
 from benches.recordings import counted
+from roofline.advice.limits import STREAM_LAUNCH_MS
 from roofline.fitting.timings import timed_rows
 from roofline.graph.inputs import Sizes
 from roofline.graph.model import read_model
@@ -46,6 +47,7 @@ class Engine:
     files: tuple = ()  # its recording, where it has one
     naive: bool = False  # Q/DQ on every weighted layer and nowhere else, in a graph that we do not have
     grade: str = "A"  # A is GPU time, B may include the host's, and C is unclear
+    on_stream: bool = False  # its kernels were launched one by one, with no CUDA graph
 
     @property
     def family(self):
@@ -68,6 +70,11 @@ class Engine:
             placement = naive_placement(self.variants) if self.naive else self.variants.existing
             return self.variants.engine(target.tensorrt, DType.FP16, placement).layers(placement)
         return self.variants.get(Precision(self.precision), target).layers
+
+    @functools.cached_property
+    def graph_ms(self):
+        """Its time in a CUDA graph, which is what the forecast is of."""
+        return self.latency_ms - (len(self.layers(self.target)) * STREAM_LAUNCH_MS if self.on_stream else 0)
 
     @functools.cached_property
     def timed_layers(self):
@@ -159,6 +166,8 @@ _MODELS = {
 }
 # Words in a row's note which say that it timed something else than we forecast.
 _NOT_COMPARABLE = ("engine tuned for batch 1", "ModelOpt default")
+# Words in a row which say that it used no CUDA graph, or name a framework that does not by default.
+_ON_STREAM = ("no CUDA", "Paddle-TRT", "MMDeploy", "Ultralytics benchmark")
 
 
 def _rows(path):
@@ -177,6 +186,7 @@ def _published(row, name, model, hw, sizes):
         sizes=sizes,
         latency_ms=float(row["latency_ms_per_batch"]),
         grade=row["grade"],
+        on_stream=any(words in row["measured_with"] + row["note"] for words in _ON_STREAM),
     )
 
 

@@ -62,7 +62,7 @@ def timings_of(engines, constants, releases):
         weight = GRADE_WEIGHTS[e.grade] * min(1, math.sqrt(3 / alike[e.family, e.source if not e.files else "", e.hw]))
         weight *= 0.1 if hand_built(e) else 1
         timings.append(
-            Timing(target, with_traffic(e.layers(target), target), e.latency_ms, weight * (2 if e.files else 1))
+            Timing(target, with_traffic(e.layers(target), target), e.graph_ms, weight * (2 if e.files else 1))
         )
         timings += layer_timings(e.timed_layers, target, weight * (1 if e.source == "traced" else 0.5))
     return timings
@@ -76,7 +76,7 @@ class Miss(NamedTuple):
 def miss(engine, constants, releases):
     target = target_of(engine, constants, releases)
     run = predicted_run(engine.precision, engine.layers(target), target)
-    return Miss(run.forecast_ms / engine.latency_ms - 1, launch_share(run.layers))
+    return Miss(run.forecast_ms / engine.graph_ms - 1, launch_share(run.layers))
 
 
 def suite_timings(release):

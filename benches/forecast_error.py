@@ -38,7 +38,7 @@ def spread(errors):
 
 def call(fp16, int8, errors, runs):
     """As the verdict would, with left-out forecasts."""
-    gain = fp16.latency_ms / int8.latency_ms
+    gain = fp16.graph_ms / int8.graph_ms
     forecast = gain * (1 + errors[fp16]) / (1 + errors[int8])
     low, high = gain_interval(forecast, launch_share(runs[fp16].layers), int8.target.constants)
     if low <= 1 if forecast >= WORTHWHILE else high >= WORTHWHILE:
@@ -54,15 +54,15 @@ def is_inside(run, error):
 def main():
     engines = [engine for engine in all_engines() if not waits_for_host(engine)]
     runs = {e: predicted_run(e.precision, e.layers(e.target), e.target) for e in engines}
-    shipped = {e: run.forecast_ms / e.latency_ms - 1 for e, run in runs.items()}
-    textbook = {e: run.roofline_ms / e.latency_ms - 1 for e, run in runs.items()}
+    shipped = {e: run.forecast_ms / e.graph_ms - 1 for e, run in runs.items()}
+    textbook = {e: run.roofline_ms / e.graph_ms - 1 for e, run in runs.items()}
     rows = {(r["hw"], r["name"], r["source"], r["rtx"]): r["error"] for r in json.loads(LEFT_OUT.read_text())}
     left_out = {e: rows[identity(e)] for e in engines if identity(e) in rows}
 
     print("| Engine | Group | Measured, ms | Error | Left out |\n|---|---|--:|--:|--:|")
     for e in engines:
         unseen = f"{left_out[e]:+.0%}" if e in left_out else ""
-        print(f"| {e.name} | {group(e)} | {e.latency_ms:.3f} | {shipped[e]:+.0%} | {unseen} |")
+        print(f"| {e.name} | {group(e)} | {e.graph_ms:.3f} | {shipped[e]:+.0%} | {unseen} |")
 
     print("\n| Engines | Count | As shipped | Left out | Textbook roofline | In the likely range | Its width |")
     print("|---|--:|--:|--:|--:|--:|--:|")
@@ -76,7 +76,7 @@ def main():
     print(f"\nIs INT8 5% faster? Left out, of {calls.total()} pairs: {dict(calls)}")
 
     points = [
-        {"name": e.name, "measured_ms": e.latency_ms, "error": off, "textbook": round(textbook[e], 4)}
+        {"name": e.name, "measured_ms": e.graph_ms, "error": off, "textbook": round(textbook[e], 4)}
         for e, off in left_out.items()
         if e.hw == "h100"
     ]

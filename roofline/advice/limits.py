@@ -24,7 +24,7 @@ _CLEAR_MAJORITY = 0.6
 _MUCH = 0.2  # of the time
 # A layer at the edge of DRAM's limit has another close behind. The headline blames DRAM only if more of it would help.
 _BANDWIDTH_HELPS = 1.15
-_STREAM_LAUNCH_MS = 0.0013  # a kernel launched on a stream costs this much more than in a graph (A100, H100)
+STREAM_LAUNCH_MS = 0.0013  # a kernel launched on a stream costs this much more than in a graph (A100, H100)
 _NO_SPARSITY = ("turing", "default")
 _HEADLINES = {
     Limit.DRAM: "Memory bandwidth limits",
@@ -136,7 +136,7 @@ def _for_launch(layers: list[LayerResult], these: str, run: Run, target: Target)
         action="Run it in a CUDA graph, and with a larger batch if you can",
         reason=f"In {these}, starting takes longer than the work, so INT8 gains nothing. The forecast and `measure` "
         "use a CUDA graph; this is the cost of going without.",
-        saving_ms=len(run.kernels()) * _STREAM_LAUNCH_MS,
+        saving_ms=len(run.kernels()) * STREAM_LAUNCH_MS,
         ceiling=True,
         layers=names_of(layers),
     )

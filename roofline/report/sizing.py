@@ -55,7 +55,7 @@ def _fits(fits: Sequence[DeviceFit], marks: dict[int, Mark], asked_fps: float) -
     ]
     meanings = {
         "Frames/s": "the forecast for one device" if forecast else "the ceiling of one device, by its data sheet",
-        **({"Likely": "four timings in five fall in this range"} if forecast else {"Limit": "what sets it"}),
+        **({"Likely": "set to hold four timings in five"} if forecast else {"Limit": "what sets it"}),
         "Margin": f"over the {asked_fps:,g} that you need",
         "Needed": "how many devices would share the streams",
     }

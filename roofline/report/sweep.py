@@ -71,7 +71,7 @@ def _best(sweep: Sweep, several_devices: bool) -> Table:
         columns if several_devices else [*columns, ">Memory"],
         rows,
         marks={index: Mark.CHOSEN for index, point in enumerate(points) if point in sweep.chosen},
-        meanings={"Forecast": "the latency of one batch", "Likely": "four timings in five fall in this range"},
+        meanings={"Forecast": "the latency of one batch", "Likely": "set to hold four timings in five"},
         legend="A marked row is the best of its precisions.",
     )
 

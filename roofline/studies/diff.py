@@ -304,7 +304,7 @@ def _notes(a: Result, b: Result, pair: _Pair, changes: list[LayerChange]) -> Ite
         elif run.source != Source.MEASURED:
             if run.forecast_low_ms and run.forecast_high_ms:
                 interval = rough_range(run.forecast_low_ms, run.forecast_high_ms)
-                yield f"{side} is a forecast: four timings in five fall within {interval}."
+                yield f"{side} is a forecast: its time is likely within {interval}."
             yield f"{result.hardware.name}: {result.hardware.validation}"
     if sum(not change.before or not change.after for change in changes) > len(changes) / 2:
         yield "Most layers share no node names, so only the totals compare."

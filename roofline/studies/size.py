@@ -211,7 +211,7 @@ def _notes(need: Need, sizing: Sizing) -> Iterator[str]:
         yield "The models take turns on the GPU, and all stay in memory. A frame can wait for another model's run."
     if need.jobs[0].frame.variants:
         yield (
-            "The forecast's interval holds four timings in five. A device fits if all of it is fast enough. It is of "
+            "The likely range is set to hold four timings in five. A device fits if all of it is fast enough. It is of "
             "the GPU's time alone: decoding, preprocessing and copies are left out."
         )
         named = [_smallest(sizing.devices, fit) for fit in (Fit.FITS, Fit.MEASURE)]
