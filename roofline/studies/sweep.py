@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from roofline.analysis.predict import predict
 from roofline.errors import RooflineError
@@ -23,7 +23,7 @@ from roofline.studies.memory import activation_bytes, weight_bytes
 from roofline.studies.search import best_batch
 from roofline.studies.sweep_verdict import verdict
 from roofline.studies.traffic import advise_ranges
-from roofline.target.hardware import HardwareSource, load_hardware
+from roofline.target.hardware import Hardware, HardwareSource, load_hardware
 from roofline.target.target import Target
 from roofline.target.tensorrt import DEFAULT_RELEASE, ReleaseSource, find_release
 from roofline.terms import Precision
@@ -67,10 +67,7 @@ def sweep(
 ) -> Sweep:
     """Over `batch` and `dims`, or over the points of `ranges`. `traffic` says how often each shape occurs."""
     release = find_release(tensorrt)
-    names = hw.split(",") if isinstance(hw, str) else hw if isinstance(hw, Sequence) else [hw]
-    targets = list({device.name: Target(device, release) for device in map(load_hardware, names)}.values())
-    if not targets:
-        raise RooflineError("--hw needs a device.")
+    targets = [Target(device, release) for device in _devices(hw)]
     asked = parse_precisions(precision) if precision else []
     if latency_budget_ms is not None and not latency_budget_ms > 0:
         raise RooflineError("--latency-budget must be above 0.")
@@ -188,6 +185,18 @@ def _chosen(allowed: Sequence[SweepPoint], axis: str) -> Iterator[SweepPoint]:
 def _worth(point: SweepPoint) -> float:
     """Its samples a second. To quantize is worth the trouble only for a clear gain, as in `analyze`."""
     return point.per_second / (WORTHWHILE if point.precision in (Precision.INT8, Precision.FP8) else 1)
+
+
+def _devices(hw: HardwareSource | Sequence[HardwareSource]) -> list[Hardware]:
+    """Each once. The result tells them apart by name."""
+    sources = hw.split(",") if isinstance(hw, str) else hw if isinstance(hw, Sequence) else [hw]
+    devices: dict[str, Hardware] = {}
+    for device in map(load_hardware, sources):
+        if asdict(devices.setdefault(device.name, device)) != asdict(device):
+            raise RooflineError(f"Two different devices are named {device.name!r}. Change `name` in one's file.")
+    if not devices:
+        raise RooflineError("--hw needs a device.")
+    return list(devices.values())
 
 
 def _grid(

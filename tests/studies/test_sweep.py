@@ -151,3 +151,13 @@ def test_traffic_sets_the_opt_shape_and_may_split_the_range():
     assert one.ranges == ((at(8, 100), at(8, 128), at(8, 200)),)
     two = roofline.sweep(TWO_INPUTS, "t4", traffic=[(at(1, 16), 95), (at(64, 512), 5)]).range_advice
     assert [opt for _, opt, _ in two.ranges] == [at(1, 16), at(64, 512)]
+
+
+def test_no_device_is_dropped_for_its_name(tmp_path):
+    for name, bandwidth in (("a", 100), ("b", 200)):
+        sheet = f'name = "Chip"\nbandwidth_gbs = {bandwidth}\n[peak_tflops]\nfp32 = 2\n'
+        (tmp_path / f"{name}.toml").write_text(sheet)
+    twice = roofline.sweep(square_product(), [tmp_path / "a.toml"] * 2, batch=[1], precision="fp32")
+    assert len(twice.points) == 1
+    with pytest.raises(RooflineError, match="Two different devices are named 'Chip'"):
+        roofline.sweep(square_product(), [tmp_path / "a.toml", tmp_path / "b.toml"], batch=[1])
