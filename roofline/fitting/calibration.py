@@ -23,6 +23,7 @@ _FOLDS = 4
 _PULL = 0.1
 # However well a few graphs agree, no interval is narrower than that of the GPU which we measured most.
 _NARROWEST = 0.87, 1.15
+_ENOUGH_FOR_RANGE = 9  # the extremes of n errors hold (n - 1) / (n + 1) of new ones, and we want four in five
 _RANGE = ("low", "high", "launch_low", "launch_high")
 _SUFFIX = ", calibrated"  # `sweep` tells devices apart by their names
 
@@ -90,8 +91,7 @@ def _calibration(base: Hardware, graphs: Sequence[TimedGraph], problems: Sequenc
     before = [(graph, base.forecast) for graph in graphs]
 
     ratios = _graph_ratios(left_out)
-    low, high = np.quantile(1 / ratios, (0.1, 0.9)).tolist()
-    low, high = round(min(low, _NARROWEST[0]), 2), round(max(high, _NARROWEST[1]), 2)
+    low, high = _likely_range(ratios, base.forecast)
     constants = replace(constants, low=low, high=high, launch_low=low, launch_high=high)
     layer_error, graph_error = _layer_error(left_out), float(np.abs(ratios - 1).mean())
     layers, release = sum(len(graph.layers) for graph in graphs), graphs[0].whole.target.tensorrt
@@ -119,6 +119,14 @@ def _calibration(base: Hardware, graphs: Sequence[TimedGraph], problems: Sequenc
         graph_error=graph_error,
         problems=tuple(problems),
     )
+
+
+def _likely_range(ratios: Array, before: Constants) -> tuple[float, float]:
+    """Too few graphs can only widen it."""
+    low, high = np.quantile(1 / ratios, (0.1, 0.9)).tolist()
+    if len(ratios) < _ENOUGH_FOR_RANGE:
+        low, high = min(low, before.low), max(high, before.high)
+    return round(min(low, _NARROWEST[0]), 2), round(max(high, _NARROWEST[1]), 2)
 
 
 def _with_own_range(factors: dict[str, float]) -> dict[str, float]:

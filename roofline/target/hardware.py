@@ -262,6 +262,10 @@ def _parse(table: dict[str, Any], where: str, mode: str) -> Hardware:
     _refuse_bad_numbers(where, table)
     if hardware.clock_mhz and hardware.clock_mhz < _LOWEST_MHZ:
         raise RooflineError(f"{where}: `clock_mhz` is {hardware.clock_mhz:g}. Give it in MHz, not GHz.")
+    for low in (name for name in Constants.__annotations__ if name.endswith("low")):
+        high = low.replace("low", "high")
+        if getattr(hardware.forecast, low) > getattr(hardware.forecast, high):
+            raise RooflineError(f"{where}: `forecast.{low}` is above `forecast.{high}`.")
     return hardware if tile_reuse is None else _with_tile_reuse(hardware, tile_reuse, where)
 
 

@@ -232,6 +232,19 @@ def test_timings_from_two_machines_are_refused(key, value, timings):
         roofline.calibrate_from(timings)
 
 
+def test_four_graphs_do_not_narrow_the_range(timings):
+    before, after = roofline.load_hardware(BASE).forecast, roofline.calibrate_from(timings).hardware.forecast
+    assert after.low <= round(before.low, 2)
+    assert after.high >= round(before.high, 2)
+
+
+def test_a_range_upside_down_is_refused(tmp_path):
+    sheet = 'name = "Chip"\nbandwidth_gbs = 20\n[peak_tflops]\nfp32 = 2\n[forecast]\nlow = 1.3\nhigh = 0.8\n'
+    (tmp_path / "sheet.toml").write_text(sheet)
+    with pytest.raises(roofline.RooflineError, match=r"`forecast\.low` is above `forecast\.high`"):
+        roofline.load_hardware(tmp_path / "sheet.toml")
+
+
 def test_a_clock_in_gigahertz_is_refused(tmp_path):
     (tmp_path / "sheet.toml").write_text("clock_mhz = 1.98\n" + BASE.read_text())
     with pytest.raises(roofline.RooflineError, match=r"is 1\.98\. Give it in MHz"):
