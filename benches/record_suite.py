@@ -14,7 +14,7 @@ from pathlib import Path
 import onnx
 
 from roofline.errors import RooflineError
-from roofline.fitting.suite import LARGEST, OPTIMIZATION_LEVEL, Case, Topic
+from roofline.fitting.suite import LARGEST, Case, Topic, optimization_level
 from roofline.graph.inputs import Sizes
 from roofline.graph.model import read_model
 from roofline.graph.resolve import resolve
@@ -43,7 +43,7 @@ def record(name, output, tensorrt, gpu, tracer):
     target = Target(identify(gpu.name, gpu.sms, gpu.memory_bytes), tensorrt.release)
     variant, source = variants.get(Precision(precision), target), open_model(proto, workload.graph, allow_random=True)
     model, options = buildable(source, variant, variants, tensorrt.release)
-    plan = tensorrt.build(model, replace(options, optimization_level=None if tensorrt.rtx else OPTIMIZATION_LEVEL))
+    plan = tensorrt.build(model, replace(options, optimization_level=optimization_level(tensorrt.release)))
     with executing(tensorrt, gpu, plan, random_feeds(variants.flow)) as execution:
         execution.warm_up()
         latency, layers = execution.latency(), execution.layer_info()

@@ -125,7 +125,7 @@ class _Int8:
 
 def _against(run: Run, base: Run) -> str:
     """A measured time beside a ratio would make the ratio seem measured too."""
-    forecast = "'s forecast" if run.source == Source.MEASURED and base.source != Source.MEASURED else ""
+    forecast = "'s forecast" if run.measured and not base.measured else ""
     gain = speedup(base.ms / run.ms, measured=run.measured and base.measured)
     return f"{described_time(run)}, {gain} as fast as {base.precision.upper()}{forecast}"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from roofline.cost.estimate import estimate_ms
 from roofline.cost.streaming import cuda_ms, fixed_ms, l2_ms, start_up_ms
 from roofline.cost.tiling import Tiling, Variety, best_tiling, is_stem
-from roofline.cost.traffic import Stored
+from roofline.cost.traffic import Stored, by_role
 from roofline.layers.layer import Layer
 from roofline.opspec import Product
 from roofline.result.demand import Demand
@@ -49,7 +49,7 @@ def _demand(layer: Layer, target: Target, dram_ms: float, sizes: Stored, *, warp
         launch_ms += tiling.fixed_ms * repeats
         waste = tiling.waste
 
-    written = sum([size for operand, size in zip(layer.operands, sizes) if operand.role == Role.OUTPUT])
+    _, _, written = by_role(layer, sizes)
     beside = [size for operand, size in zip(layer.operands, sizes) if operand.role == Role.INPUT][1:]
     residual = sum(beside) if any(operand.role == Role.WEIGHT for operand in layer.operands) else 0
     loading_ms += l2_ms(hardware, written + residual, constants.contracting)

@@ -84,10 +84,10 @@ def _refuse_mixture(folder: Path, what: str, by_graph: dict[str, str]) -> None:
 
 def _calibration(base: Hardware, graphs: Sequence[TimedGraph], problems: Sequence[str]) -> Calibration:
     constants = _fitted(base, graphs)
-    left_out = [(graph, constants) for graph in graphs]
-    for fold in range(_FOLDS):
-        others = _fitted(base, [graph for index, graph in enumerate(graphs) if index % _FOLDS != fold])
-        left_out[fold::_FOLDS] = [(graph, others) for graph in graphs[fold::_FOLDS]]
+    without = [
+        _fitted(base, [graph for index, graph in enumerate(graphs) if index % _FOLDS != fold]) for fold in range(_FOLDS)
+    ]
+    left_out = [(graph, without[index % _FOLDS]) for index, graph in enumerate(graphs)]
     before = [(graph, base.forecast) for graph in graphs]
 
     ratios = _graph_ratios(left_out)

@@ -5,7 +5,7 @@ from pathlib import Path
 from roofline.files import PathLike, make_folder, write_file
 from roofline.fitting.calibration import FEWEST_GRAPHS
 from roofline.fitting.folder import FORMAT, MODEL, Manifest, is_timed, start_folder
-from roofline.fitting.suite import MINUTES, OPTIMIZATION_LEVEL, Case, calibration_cases, seconds_of
+from roofline.fitting.suite import MINUTES, Case, calibration_cases, optimization_level, seconds_of
 from roofline.graph.inputs import Sizes
 from roofline.graph.model import read_model
 from roofline.graph.resolve import resolve
@@ -90,6 +90,6 @@ def _write(case: Case, target: Target, folder: Path) -> str:
         save_model(rewrite(source, release, variant.engine.floats or target.floats, variant.placement), folder / MODEL)
     model = read_model(folder / MODEL)
     options = ["--duration=1"]
-    if not release.rtx and release.version >= (8, 6):
-        options.append(f"--builderOptimizationLevel={OPTIMIZATION_LEVEL}")
+    if (level := optimization_level(release)) is not None:
+        options.append(f"--builderOptimizationLevel={level}")
     return trtexec_line(MODEL, model, resolve(model, Sizes()), release, options=options).line

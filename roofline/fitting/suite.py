@@ -11,10 +11,11 @@ from roofline.errors import RooflineError
 from roofline.fitting import maps, tokens
 from roofline.fitting.net import Net
 from roofline.target.target import Target
+from roofline.target.tensorrt import Release
 from roofline.terms import Precision, Term
 
 MINUTES = 10
-OPTIMIZATION_LEVEL = 2  # it builds in half the time of the default, and its engines are about 2% slower
+_OPTIMIZATION_LEVEL = 2  # it builds in half the time of the default, and its engines are about 2% slower
 LARGEST = 1 << 25  # values in an activation, on a GPU of this many FP16 TFLOPS
 _AT_TFLOPS = 1000
 _GRAPHS = 24
@@ -73,6 +74,11 @@ def calibration_cases(target: Target) -> list[Case]:
         cases.append(Case(*kind, seen[kind], max(largest, LARGEST // 16), usual=True))
         seen[kind] += 1
     return cases
+
+
+def optimization_level(release: Release) -> int | None:
+    """At which the suite is built. None for a release that has no levels."""
+    return _OPTIMIZATION_LEVEL if not release.rtx and release.version >= (8, 6) else None
 
 
 def seconds_of(minutes: float) -> float:

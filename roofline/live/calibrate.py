@@ -11,16 +11,15 @@ from roofline.errors import RooflineError
 from roofline.files import PathLike, make_folder, write_file, write_files
 from roofline.fitting.calibration import FEWEST_GRAPHS, Calibration, calibrate_from, refuse_other_gpu
 from roofline.fitting.folder import FORMAT, MODEL, SECONDS, Manifest, is_timed, start_folder
-from roofline.fitting.suite import MINUTES, OPTIMIZATION_LEVEL, Case, calibration_cases, seconds_of
+from roofline.fitting.suite import MINUTES, Case, calibration_cases, optimization_level, seconds_of
 from roofline.graph.inputs import Sizes
 from roofline.graph.model import read_model
 from roofline.graph.resolve import resolve
 from roofline.live.bench import buildable
 from roofline.live.builder import TensorRT
-from roofline.live.cache import user_cache
 from roofline.live.child import Job, trace_kernels
 from roofline.live.cuda import Gpu
-from roofline.live.device import identify
+from roofline.live.device import cache_for, identify
 from roofline.live.feeds import random_feeds
 from roofline.live.probe import with_memory_and_launch
 from roofline.live.progress import Progress
@@ -49,7 +48,7 @@ def calibrate(
         tensorrt = TensorRT()
         known = identify(gpu.name, gpu.sms, gpu.memory_bytes) if hw is None else load_hardware(hw)
         refuse_other_gpu(gpu.name, known)
-        tensorrt.cache = user_cache(gpu.name, f"{gpu.sms} SMs", known.name, "TensorRT", tensorrt.version)
+        tensorrt.cache = cache_for(gpu.name, gpu.sms, known, tensorrt.version)
         progress("bandwidth and launch cost")
         target = Target(with_memory_and_launch(known, gpu), tensorrt.release)
         cases = calibration_cases(target)
@@ -91,8 +90,7 @@ def _time(case: Case, target: Target, tensorrt: TensorRT, gpu: Gpu, folder: Path
     graph = variants.flow.workload.graph
     source = open_model(proto, graph, allow_random=True)
     model, options = buildable(source, variants.get(case.precision, target), variants, tensorrt.release)
-    has_levels = not tensorrt.rtx and tensorrt.release.version >= (8, 6)
-    plan = tensorrt.build(model, replace(options, optimization_level=OPTIMIZATION_LEVEL if has_levels else None))
+    plan = tensorrt.build(model, replace(options, optimization_level=optimization_level(tensorrt.release)))
     feeds = random_feeds(variants.flow)
     with executing(tensorrt, gpu, plan, feeds) as execution:
         execution.warm_up()

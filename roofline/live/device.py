@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from roofline.errors import RooflineError
+from roofline.live.cache import Cache, user_cache
 from roofline.target.hardware import Hardware, by_driver_name, load_hardware
 
 # NVML's reasons for holding clocks down, by bit.
@@ -131,3 +132,8 @@ def watching(pci_bus_id: str) -> Iterator[Conditions]:
         stop.set()
         if thread.is_alive():
             thread.join()
+
+
+def cache_for(name: str, sms: int, hardware: Hardware, tensorrt: str) -> Cache:
+    """One for all the commands that build on this GPU. A Jetson's power modes differ only in the hardware's name."""
+    return user_cache(name, f"{sms} SMs", hardware.name, "TensorRT", tensorrt)

@@ -17,10 +17,9 @@ from roofline.graph.ranges import ShapeRange, check_ranges
 from roofline.graph.resolve import resolve
 from roofline.live.bench import Bench, Subject
 from roofline.live.builder import BuildOptions, TensorRT
-from roofline.live.cache import user_cache
 from roofline.live.child import find_ncu
 from roofline.live.cuda import Gpu
-from roofline.live.device import identified_name
+from roofline.live.device import cache_for, identified_name
 from roofline.live.progress import Progress
 from roofline.result.analysis import Result
 from roofline.rewrite.load import open_model
@@ -78,8 +77,8 @@ def measure(
         tensorrt = TensorRT(plugins)
         hw = identified_name(gpu.name, gpu.sms, gpu.memory_bytes) if hw is None else hw
         hardware = load_hardware(hw)
-        if cache:  # a Jetson's power modes differ only in the hardware's name
-            tensorrt.cache = user_cache(gpu.name, f"{gpu.sms} SMs", hardware.name, "TensorRT", tensorrt.version)
+        if cache:
+            tensorrt.cache = cache_for(gpu.name, gpu.sms, hardware, tensorrt.version)
         target = Target(hardware, tensorrt.release)
         chosen = distinct_variants(variants, precisions, target)
         progress("reading the weights")

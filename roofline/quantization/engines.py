@@ -13,10 +13,9 @@ from roofline.errors import RooflineError
 from roofline.ir import Array
 from roofline.layers.placement import Placement
 from roofline.live.builder import BuildOptions, TensorRT
-from roofline.live.cache import user_cache
 from roofline.live.child import Job, trace_kernels
 from roofline.live.cuda import Gpu
-from roofline.live.device import identify, watching
+from roofline.live.device import cache_for, identify, watching
 from roofline.live.feeds import random_feeds
 from roofline.live.inference import infer
 from roofline.live.timing import Execution, executing
@@ -26,7 +25,7 @@ from roofline.quantization.sets import Progress
 from roofline.result.analysis import Run
 from roofline.result.saved import to_json
 from roofline.rewrite.editable import Editable, name_of
-from roofline.rewrite.float_types import float_type
+from roofline.rewrite.float_types import float_inputs
 from roofline.target.hardware import HardwareSource, load_hardware
 from roofline.target.target import Target
 from roofline.target.tensorrt import ReleaseSource, find_release
@@ -52,7 +51,7 @@ def this_machine(hw: HardwareSource | None, asked: ReleaseSource | None) -> Iter
         if (wanted.rtx, wanted.version[0]) != (release.rtx, release.version[0]):
             raise RooflineError(f"--measure builds with the installed {release}, not {wanted}. Drop --tensorrt.")
         hardware = identify(gpu.name, gpu.sms, gpu.memory_bytes) if hw is None else load_hardware(hw)
-        tensorrt.cache = user_cache(gpu.name, f"{gpu.sms} SMs", hardware.name, "TensorRT", tensorrt.version)
+        tensorrt.cache = cache_for(gpu.name, gpu.sms, hardware, tensorrt.version)
         yield Machine(gpu, tensorrt, Target(hardware, release))
 
 
@@ -87,7 +86,7 @@ class Workshop:
         self._count += 1
         folder = self.folder.absolute() / f"engine-{self._count}"
         folder.mkdir()
-        floats = {name_of(value): dtype.numpy() for value in model.graph.inputs if (dtype := float_type(value))}
+        floats = float_inputs(model)
         feeds = {
             name: value.astype(floats.get(name, value.dtype)) for name, value in random_feeds(variants.flow).items()
         }

@@ -63,11 +63,12 @@ def applied_repairs(model: Editable, flow: Flow, placement: Placement, repairs: 
         return ()
     streams = streams_of(model, flow.workload.graph) if repairs.factors else {}
     used = [streams[name] for name in repairs.factors if _is_wanted(streams[name], placement)]
-    shifts = find_shifts(rescaled(model, [(each, repairs.factors[each.name]) for each in used]), placement)
+    changes = [(stream, repairs.factors[stream.name]) for stream in used]
+    shifts = find_shifts(rescaled(model, changes), placement) if repairs.shifts else []
     places = {
         RepairName.EQUALIZING: [stream.name for stream in used if not stream.from_norm and not stream.needs_mul],
         RepairName.SMOOTHING: [stream.name for stream in used if stream.from_norm or stream.needs_mul],
-        RepairName.SHIFTING: [shift.tensor for shift in shifts] if repairs.shifts else [],
+        RepairName.SHIFTING: [shift.tensor for shift in shifts],
         RepairName.ROUNDING: [name for name in (*repairs.means, *repairs.moves) if (name, 1) in placement.weights],
     }
     return tuple(Repair(name=name, places=tuple(found)) for name, found in places.items() if found)

@@ -14,7 +14,7 @@ from roofline.errors import RooflineError
 from roofline.ir import Array
 from roofline.quantization.samples import Sample
 from roofline.rewrite.editable import Editable, name_of, operands
-from roofline.rewrite.float_types import FP16, FP32, float_type
+from roofline.rewrite.float_types import FP16, FP32, float_inputs
 from roofline.rewrite.save import save_model
 
 
@@ -47,7 +47,7 @@ class Session:
         firsts = {name_of(value): value.shape[0] for value in model.graph.inputs if value.shape}
         self._batch = {name: size for name, size in firsts.items() if isinstance(size, int) and size > 1}
         # With --io, a converted model takes other floats than the samples hold.
-        self._floats = {name_of(value): dtype.numpy() for value in model.graph.inputs if (dtype := float_type(value))}
+        self._floats = float_inputs(model)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, optimization.value)

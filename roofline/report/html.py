@@ -41,11 +41,12 @@ class _Card:
 def render(result: Result) -> str:
     runs = runs_of(result)
     leading = result.advice.leading()[:_LEADING]
-    causes = {cause for run in runs for cause in shares_by_cause(run.kernels())}
+    cards = [_card(result, run) for run in runs]
+    causes = {cause for card in cards for cause in card.shares}
     return _page(
         "result.html",
         result=result,
-        cards=[_card(result, run) for run in runs],
+        cards=cards,
         opaque=any(run.profiled_ms and not run.traced_ms and run.regions() for run in runs),
         leading=leading,
         others=[finding for finding in result.advice.findings if finding not in leading],

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
 import onnx_ir as ir
 from onnx import defs
 
 from roofline.ops.registry import spec_of
 from roofline.opspec import Trait, Use
-from roofline.rewrite.editable import LIGHT, Editable, has, is_pair, operands, subgraphs
+from roofline.rewrite.editable import LIGHT, Editable, has, is_pair, name_of, operands, subgraphs
 from roofline.rewrite.inference import has_schema
 
 FP16_MAX = 65504.0
@@ -119,3 +120,8 @@ def _moves_weight(node: ir.Node) -> bool:
 def _allowed(formal: _Formal, position: int, dtype: ir.DataType) -> ir.DataType:
     """BF16 goes wherever FP16 may. ONNX allows that from opset 22 only, but TensorRT 10 takes it and stops at 20."""
     return dtype if not formal or "tensor(float16)" in formal[min(position, len(formal) - 1)].types else FP32
+
+
+def float_inputs(model: Editable) -> dict[str, np.dtype]:
+    """The type in which each must be fed, by its name."""
+    return {name_of(value): dtype.numpy() for value in model.graph.inputs if (dtype := float_type(value))}

@@ -1,24 +1,11 @@
 """One result of each command."""
 
 import functools
-import json
-import tempfile
-from pathlib import Path
 
 import roofline
 from benches.recordings import counted
 from roofline.result.quantized import Accuracy, Ending, Measure, Measurement, Origin, Quantized, TimedEngine, Tradeoff
-from tests.models import EFFICIENTNET, RESNET50
-
-LLAMA = {
-    "model_type": "llama",
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-}
+from tests.models import EFFICIENTNET, RESNET50, ROOT
 
 
 def _measured(name):
@@ -27,9 +14,7 @@ def _measured(name):
 
 
 def _llm():
-    with tempfile.TemporaryDirectory() as folder:
-        (config := Path(folder, "config.json")).write_text(json.dumps(LLAMA))
-        return roofline.llm(config, "l4", prompt=1024, generate=256, batch=[1, 8, 64])
+    return roofline.llm(ROOT / "examples/llama-3.1-8b.json", "l4", prompt=1024, generate=256, batch=[1, 8, 64])
 
 
 def _engine(origin, layers, ms, **more):
