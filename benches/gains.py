@@ -2,7 +2,7 @@
 
     python -m benches.gains pack MODELS WRITTEN PACKED            no GPU
     python -m benches.gains time PACKED [NAME...] [--rivals]      the default plans against FP16
-    python -m benches.gains measure MODEL SAMPLES PACKED          `--measure` against FP16 and both rivals
+    python -m benches.gains measure MODELS PACKED NAME [--rivals] `--measure` against FP16 and both rivals
     python -m benches.gains fp8 MODEL                             a transformer, which may lack its weights
 
 MODELS and WRITTEN are benches.repairs' two folders. `pack` copies their graphs with the scales but no weights, which
@@ -14,14 +14,17 @@ and `measure` finds its FP16 layers there. All of a model's engines are then tim
 
 import argparse
 import contextlib
+import re
 import statistics
 import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 import roofline
+from benches.repairs import TEST, answers, compare, read_inputs
 from roofline.graph.inputs import Sizes, build_shapes
 from roofline.graph.model import read_model
 from roofline.graph.ranges import ShapeRange
@@ -29,6 +32,7 @@ from roofline.graph.resolve import resolve
 from roofline.live.bench import buildable
 from roofline.live.builder import BuildOptions
 from roofline.live.feeds import random_feeds
+from roofline.live.inference import infer
 from roofline.live.timing import executing
 from roofline.quantization.engines import this_machine
 from roofline.rewrite.load import open_model
@@ -37,8 +41,9 @@ from roofline.variants import Variants, guarded
 from roofline.work.count import count
 
 RESNETS = ("resnet18", "resnet50", "resnet50_timm")
-RUNS = ("default", "modelopt")
+RUNS = ("default", "whole", "plain", "modelopt")
 TURNS = 3
+COMPARED = 96  # test samples on which an engine's outputs are compared
 
 
 def without_weights(source, destination):
@@ -97,6 +102,13 @@ class Race:
             with placeholder_ranges(self.machine.tensorrt):
                 self.build("TensorRT's own INT8", original, Precision.FP16, flags={"INT8"})
 
+    def answers(self, engine, images):
+        """The first output."""
+        with executing(self.machine.tensorrt, self.machine.gpu, engine, self.feeds) as execution:
+            batches = np.split(images, len(images) // self.arguments.batch)
+            outputs = [next(iter(infer(execution, {"images": batch}).values())) for batch in batches]
+        return np.concatenate(outputs).astype(float)
+
     def report(self, name):
         """Against the first engine."""
         times = {label: [] for label in self.engines}
@@ -146,44 +158,60 @@ def time_plans(arguments):
         for name in arguments.names or RESNETS:
             race, original = Race(machine, arguments), arguments.packed / f"{name}.onnx"
             race.build("FP16", original, Precision.FP16)
-            race.build("quantize", arguments.packed / f"{name}.default.onnx", Precision.INT8)
+            for run in arguments.runs:
+                race.build(run, arguments.packed / f"{name}.{run}.onnx", Precision.INT8)
             if arguments.rivals:
                 race.build_rivals(original, name)
             race.report(name)
 
 
 def measure(arguments):
-    model, sizes, started = read_model(arguments.model), sizes_of(arguments), {}
-    shapes = build_shapes(model, resolve(model, sizes).inputs)
+    name = arguments.name
+    model, images = arguments.models / f"{name}.onnx", read_inputs(arguments.models, name)["images"]
+    samples, test = images[:-TEST][: arguments.samples], images[-TEST:][:COMPARED]
+    with tempfile.TemporaryDirectory() as folder:
+        written = {each: Path(arguments.out or folder, f"{name}.measured-{each}.onnx") for each in arguments.tolerance}
+        seconds = {each: search(model, path, samples, each, arguments) for each, path in written.items()}
+        with this_machine(arguments.hw, None) as machine:
+            race, expected = Race(machine, arguments), answers(model, {"images": test})
+            race.build("FP16", model, Precision.FP16)
+            for tolerance, path in written.items():
+                engine = path.with_suffix(".engine").read_bytes()
+                race.engines[f"--measure at {tolerance:.0%}"] = engine, seconds[tolerance]
+                real, simulated = race.answers(engine, test), answers(path, {"images": test})
+                print(f"At {tolerance:.0%}, the engine against FP32:", compare(name, expected, real))
+                print("ONNX Runtime against FP32:", compare(name, expected, simulated))
+                print("The engine against ONNX Runtime:", compare(name, simulated, real), flush=True)
+            if arguments.rivals:
+                race.build_rivals(model, name)
+            race.report(name)
+
+
+def search(model, written, samples, tolerance, arguments):
+    """The seconds that it took, but for those of the FP16 engine."""
+    shapes, steps = {"images": (arguments.batch, *samples.shape[1:])}, {}
 
     def progress(step):
-        started.setdefault(step.partition(":")[0].partition(",")[0], time.monotonic())
+        if (stage := re.sub(r": (sample )?\d.*|, in a .*|: building.+", "", step)) not in steps:
+            steps[stage] = time.monotonic() - started
+            print(f"[{steps[stage]:4.0f} s] {stage}", flush=True)
 
-    with tempfile.TemporaryDirectory() as folder:
-        result = roofline.quantize(
-            arguments.model,
-            Path(folder, "written.onnx"),
-            hw=arguments.hw,
-            samples=arguments.samples,
-            preprocess=arguments.preprocess,
-            precision=arguments.precision,
-            tolerance=arguments.tolerance,
-            ranges=[ShapeRange(shapes, shapes, shapes)] if shapes else [],
-            measure=True,
-            optimization_level=arguments.level,
-            progress=progress,
-        )
-        after_fp16_s = time.monotonic() - started.get("Engine 2", time.monotonic())
-        engine = Path(folder, "written.engine").read_bytes()
-    print(*result.verdict, *result.notes, *result.measurement.engines, sep="\n")
-    print(f"After FP16 it took {after_fp16_s:.0f} s.", flush=True)
-    with this_machine(arguments.hw, None) as machine:
-        race = Race(machine, arguments)
-        race.build("FP16", arguments.model, Precision.FP16)
-        race.engines["--measure"] = engine, after_fp16_s
-        if arguments.packed:
-            race.build_rivals(arguments.model, arguments.model.stem)
-        race.report(arguments.model.stem)
+    started = time.monotonic()
+    result = roofline.quantize(
+        model,
+        written,
+        hw=arguments.hw,
+        samples={"images": samples},
+        tolerance=tolerance,
+        ranges=[ShapeRange(shapes, shapes, shapes)],
+        measure=True,
+        optimization_level=arguments.level,
+        progress=progress,
+    )
+    seconds = time.monotonic() - started - result.measurement.engines[0].build_s
+    result.save(written.with_suffix(".json"))
+    print(*result.verdict, *result.notes, *result.measurement.engines, sep="\n", flush=True)
+    return seconds
 
 
 def fp8(arguments):
@@ -215,12 +243,14 @@ def parser():
     command("fp8", fp8, "model")
     timing = command("time", time_plans, "packed")
     timing.add_argument("names", nargs="*")
-    timing.add_argument("--rivals", action="store_true", help="TensorRT's own INT8 takes minutes to build")
-    measuring = command("measure", measure, "model", "samples")
-    measuring.add_argument("packed", type=Path, nargs="?", help="without it, no rival is built")
-    measuring.add_argument("--preprocess")
-    measuring.add_argument("--precision", default="int8")
-    measuring.add_argument("--tolerance", type=float, default=0.01)
+    timing.add_argument("--runs", nargs="*", choices=RUNS, default=["default"])
+    measuring = command("measure", measure, "models", "packed")
+    measuring.add_argument("name")
+    measuring.add_argument("--samples", type=int, default=800)
+    measuring.add_argument("--tolerance", type=float, nargs="+", default=[0.01, 0.2], help="a search for each")
+    measuring.add_argument("--out", type=Path, help="a folder to keep the models and results in")
+    for each in (timing, measuring):
+        each.add_argument("--rivals", action="store_true", help="TensorRT's own INT8 takes minutes to build")
     return top
 
 

@@ -18,7 +18,6 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from PIL import Image
-from tokenizers import Tokenizer
 
 import roofline
 from benches import one_thread
@@ -48,6 +47,8 @@ def read_images(folder):
 
 def read_inputs(folder, name):
     if name == "distilbert":
+        from tokenizers import Tokenizer
+
         sentences = re.findall(r"[A-Z][a-z ,'\n]{40,200}\.", (folder / "text.txt").read_text())
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))  # BERT's uncased vocabulary
         tokenizer.enable_padding(length=TOKENS)
