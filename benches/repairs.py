@@ -2,8 +2,9 @@
 
     python -m benches.repairs FOLDER OUT --modelopt PYTHON [--samples 300] [--models NAME...] [--runs RUN...]
 
-FOLDER is as benches.accuracy and benches.export_pretrained leave it. PYTHON has `nvidia-modelopt[onnx]`. The models
-stay in OUT as NAME.RUN.onnx, for `roofline measure` to time, and OUT/results.jsonl gets a line for each.
+FOLDER is as benches.export_pretrained leaves it, with the inputs of benches.accuracy or of benches.labelled_photos.
+Neither tool sees the labels. PYTHON has `nvidia-modelopt[onnx]`. The models stay in OUT as NAME.RUN.onnx, for
+benches.gains to time, and OUT/results.jsonl gets a line for each.
 """
 
 import argparse
@@ -131,8 +132,9 @@ def run_ours(options, model, samples, written, plan):
 
 def bench(name, arguments):
     model, inputs = arguments.folder / f"{name}.onnx", read_inputs(arguments.folder, name)
-    samples, test = arguments.out / f"{name}.npz", {key: values[-TEST:] for key, values in inputs.items()}
-    np.savez(samples, **{key: values[:-TEST][: arguments.samples] for key, values in inputs.items()})
+    samples, held_out = arguments.out / f"{name}.npz", arguments.test
+    test = {key: values[-held_out:] for key, values in inputs.items()}
+    np.savez(samples, **{key: values[:-held_out][: arguments.samples] for key, values in inputs.items()})
     if not (reference := arguments.out / f"{name}.fp32.npy").exists():
         np.save(reference, answers(model, test))
     for run in arguments.runs:
@@ -141,7 +143,11 @@ def bench(name, arguments):
             figures = run_modelopt(arguments.modelopt, model, samples, written, PLANS[name])
         else:
             figures = run_ours(OPTIONS[run], model, samples, written, PLANS[name])
-        figures |= compare(name, np.load(reference), answers(written, test))
+        expected, actual = np.load(reference), answers(written, test)
+        figures |= compare(name, expected, actual)
+        if (labels := arguments.folder / "labels.npy").exists() and "changed_answers" in figures:
+            truth = np.load(labels)[-held_out:]
+            figures["top1"] = [round(np.mean(each.argmax(-1) == truth), 4) for each in (expected, actual)]
         line = json.dumps({"model": name, "run": run, "samples": arguments.samples, **figures})
         print(line, flush=True)
         with (arguments.out / "results.jsonl").open("a") as file:
@@ -155,6 +161,7 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path)
     parser.add_argument("--modelopt", default=sys.executable)
     parser.add_argument("--samples", type=int, default=300)
+    parser.add_argument("--test", type=int, default=TEST, help="how many of the last inputs no tool sees")
     parser.add_argument("--models", nargs="+", choices=PLANS, default=list(PLANS))
     parser.add_argument("--runs", nargs="+", choices=["modelopt", *OPTIONS], default=["modelopt", *OPTIONS])
     given = parser.parse_args()
