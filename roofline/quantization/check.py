@@ -20,7 +20,6 @@ from roofline.quantization.samples import Sample
 from roofline.quantization.sets import Progress, Sets, Subset
 from roofline.quantization.simulation import with_ready_weights
 from roofline.quantization.tasks.task import Examples, Output, Outputs, Task
-from roofline.result.quantized import Accuracy
 from roofline.rewrite.editable import Editable
 from roofline.terms import Family
 
@@ -101,12 +100,12 @@ class Checker:
         is_hopeless = accuracy.loss > _HOPELESS * tolerance and at_least > tolerance
         return judgement if is_hopeless or len(first) == self.picked else self.judge.judge([*first, *records])
 
-    def certify(self, model: Editable, *, has_int8: bool) -> Accuracy:
+    def certify(self, model: Editable, *, has_int8: bool) -> Judgement:
         return self.certify_session(_converted(model), has_int8=has_int8)
 
-    def certify_session(self, session: Runner, *, has_int8: bool) -> Accuracy:
+    def certify_session(self, session: Runner, *, has_int8: bool) -> Judgement:
         answered = self._answered(self.sets.certifying if has_int8 else self.sets.certifying_alone, step="Certifying")
-        return self.judge.judge(self._records(None, session, answered)).accuracy
+        return self.judge.judge(self._records(None, session, answered))
 
     def _records(self, step: str | None, session: Runner, answered: Iterator[Answered]) -> Iterator[Record | None]:
         for done, (sample, expected) in enumerate(answered, 1):

@@ -12,7 +12,7 @@ from roofline.layers.placement import Placement
 from roofline.plan.corrections import Corrections
 from roofline.quantization.check import Checker
 from roofline.quantization.engines import Built, Workshop
-from roofline.quantization.plans import Plans
+from roofline.quantization.plans import Plan, Plans
 from roofline.quantization.search import Outcome
 from roofline.result.quantized import Ending, Origin
 from roofline.rewrite.editable import Editable
@@ -37,21 +37,14 @@ class Entry:
 @dataclass(frozen=True)
 class Standings:
     entries: list[Entry]  # in the order of their builds, the baseline first
-    held: frozenset[str]  # the layers that were kept out of 8 bits for accuracy
     ending: Ending
-
-    @property
-    def winner(self) -> Entry | None:
-        """None if not even the baseline was timed."""
-        return _best(self.entries)
 
     def engine_of(self, placement: Placement) -> Built | None:
         return next((entry.built for entry in self.entries if entry.placement == placement), None)
 
 
-def _best(entries: list[Entry]) -> Entry | None:
-    """An engine is judged only if it beats all that held before it."""
-    return next((entry for entry in reversed(entries) if entry.holds), None)
+def _is_faster(engine: Built | None, other: Built | None) -> bool:
+    return engine is not None and other is not None and engine.ms * _NOISE < other.ms
 
 
 @dataclass(frozen=True)
@@ -75,19 +68,34 @@ class Contest:
         self.workshop, self.budget_s = rules.workshop, rules.budget_s
         self.variants, self.checker, self.build = variants, checker, build
         self.entries: list[Entry] = []
-        self.held: set[str] = set()
-        self.retreats = 0
+        self.held: set[str] = set()  # the layers that are kept out of 8 bits for accuracy
+        self.retreats, self.ending = 0, Ending.COMPLETE
 
-    def run(self, picked: Outcome, plans: Plans | None) -> Standings:
-        """`picked` is the search's plan. With no `plans` it is FP16, and has no rivals."""
+    @property
+    def standings(self) -> Standings:
+        return Standings(list(self.entries), self.ending)
+
+    def run(self, picked: Outcome, plans: Plans | None) -> Plan | None:
+        """The winner, unless not even the baseline was timed. With no `plans`, `picked` is FP16 and has no rivals."""
         self.held = set(picked.plan.held)
         try:
             baseline = (plans.safest if plans else picked.plan).placement
             self.entries.append(Entry(Origin.BASELINE, baseline, self._built(Origin.BASELINE, baseline), holds=True))
-            ending = self._rivals(picked, plans) if plans else Ending.COMPLETE
+            self.ending = self._rivals(picked, plans) if plans else Ending.COMPLETE
         except KeyboardInterrupt:
-            ending = Ending.INTERRUPTED
-        return Standings(self.entries, frozenset(self.held), ending)
+            self.ending = Ending.INTERRUPTED
+        return Plan(self._leader.placement, frozenset(self.held)) if self.entries else None
+
+    def beats_baseline(self, reserve: Placement) -> bool:
+        """It is built for that, unless the user has interrupted."""
+        if self.ending != Ending.INTERRUPTED and not self._was_built(reserve):
+            try:
+                self.entries.append(Entry(Origin.RESERVE, reserve, self._built(Origin.RESERVE, reserve)))
+            except RooflineError as error:
+                self.entries.append(Entry(Origin.RESERVE, reserve, failure=str(error)))
+            except KeyboardInterrupt:
+                self.ending = Ending.INTERRUPTED
+        return _is_faster(self.standings.engine_of(reserve), self.entries[0].built if self.entries else None)
 
     def _rivals(self, picked: Outcome, plans: Plans) -> Ending:
         deadline = monotonic() + self.budget_s
@@ -113,7 +121,8 @@ class Contest:
 
     @property
     def _leader(self) -> Entry:
-        return _best(self.entries) or self.entries[0]
+        """An engine is judged only if it beats all that held before it."""
+        return next(entry for entry in reversed(self.entries) if entry.holds)
 
     def _was_built(self, placement: Placement) -> bool:
         return any(entry.placement == placement for entry in self.entries)
@@ -132,7 +141,7 @@ class Contest:
         new = [name for name in layers if name not in passed]
         try:
             entry = replace(entry, built=(built := self._built(origin, placement)))
-            if leader.built and built.ms * _NOISE < leader.built.ms:
+            if _is_faster(built, leader.built):
                 entry = self._judged(entry, built, cautious=bool(new))
         except RooflineError as error:
             entry = replace(entry, failure=str(error))

@@ -1,7 +1,7 @@
 """From a float model and its samples to a converted one that holds the tolerance: calibrate, guard, pick, certify."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from roofline.errors import RooflineError
@@ -10,73 +10,30 @@ from roofline.ir import Node
 from roofline.layers.placement import UNQUANTIZED, Placement, combine
 from roofline.plan.candidates import candidates
 from roofline.plan.hazards import Hazard
-from roofline.plan.interface import Interface, interface_for
+from roofline.plan.interface import interface_for
 from roofline.quantization.agreement import require_default_session
 from roofline.quantization.cache import other_settings, read_cache
 from roofline.quantization.calibration import BY_EFFECT, Calibration
 from roofline.quantization.calibrator import Calibrator, Method
+from roofline.quantization.certificate import certified
 from roofline.quantization.check import Checker, Comparison
-from roofline.quantization.contest import Contest, Rules, Standings, worth_timing
-from roofline.quantization.engines import Built
+from roofline.quantization.contest import Contest
 from roofline.quantization.guards import find_guards
+from roofline.quantization.job import Conversion, Job
 from roofline.quantization.options import CalibrationOptions
 from roofline.quantization.plans import Plan, Plans
 from roofline.quantization.repairs import repaired, with_rescaled_channels
-from roofline.quantization.search import Build, Outcome, Search
+from roofline.quantization.retreats import layer_losses, reserve_plan
+from roofline.quantization.search import Outcome, Search
 from roofline.quantization.trials import best_repaired
-from roofline.result.quantized import Accuracy
 from roofline.rewrite.convert import rewrite, with_capped_softmax
 from roofline.rewrite.digest import digest
 from roofline.rewrite.editable import Editable
 from roofline.rewrite.interface import with_interface
-from roofline.target.target import Target
-from roofline.target.tensorrt import Release
 from roofline.terms import DType
-from roofline.variants import Variants, guarded
+from roofline.variants import guarded
 
 _PERCENTILE = 99.99
-
-
-@dataclass(frozen=True)
-class Job:
-    source: Editable
-    reference: Editable  # in FP32
-    variants: Variants
-    release: Release
-    target: Target | None
-    dtype: DType | None  # INT8 or FP8; None for FP16 alone
-    checker: Checker | None  # None with no samples
-    io: DType | None = None
-    rules: Rules | None = None  # of --measure
-
-    def plans(self, variants: Variants, calibration: Calibration | None) -> Plans | None:
-        if not self.dtype or not self.target:
-            return None
-        plans = Plans(variants, self.target, calibration, self.dtype)
-        return worth_timing(plans) if self.rules else plans
-
-
-@dataclass(frozen=True)
-class Conversion:
-    model: Editable
-    outcome: Outcome
-    guards: Mapping[Hazard, list[Node]]
-    variants: Variants  # with the guards
-    plans: Plans | None  # None where FP16 alone was asked for
-    accuracy: Accuracy | None
-    refused: Accuracy | None = None  # of the plan that was picked, if it failed its certificate
-    interface: Interface = field(default_factory=Interface)
-    standings: Standings | None = None  # of --measure
-    simulated: Accuracy | None = None  # in ONNX Runtime, where `accuracy` is an engine's
-
-    @property
-    def engine(self) -> Built | None:
-        return self.standings.engine_of(self.outcome.plan.placement) if self.standings else None
-
-    @property
-    def chosen_on_gpu(self) -> bool:
-        """By this run, or by the one whose cache it was rebuilt from with no samples."""
-        return self.engine is not None or (self.outcome.calibration.measured and self.accuracy is None)
 
 
 def find_calibration(job: Job, options: CalibrationOptions, notes: list[str]) -> Calibration:
@@ -166,18 +123,32 @@ def convert(job: Job, calibration: Calibration, clip_softmax: float | None) -> C
         outcome = Search(plans, checker, calibration, build).run()
     else:
         outcome = Outcome(plans.fastest, calibration)
-    standings = None
+    contest = None
     if job.rules and checker:
         contest = Contest(job.rules, safe, checker, lambda placement: build(placement, outcome.calibration))
-        standings = contest.run(outcome, plans)
-        if standings.winner:
-            outcome = replace(outcome, plan=Plan(standings.winner.placement, standings.held))
-    model = build(outcome.plan.placement, outcome.calibration)
-    conversion = Conversion(model, outcome, guards, safe, plans, None, interface=interface, standings=standings)
+        if winner := contest.run(outcome, plans):
+            outcome = replace(outcome, plan=winner)
+
+    def converted(plan: Plan) -> Conversion:
+        model, standings = build(plan.placement, outcome.calibration), contest.standings if contest else None
+        chosen = replace(outcome, plan=plan)
+        return Conversion(model, chosen, guards, safe, plans, None, interface=interface, standings=standings)
+
+    conversion = converted(outcome.plan)
     if checker is not None:
-        conversion = _certified(job, conversion, checker, build)
+        conversion = certified(job, conversion, map(converted, _fallbacks(outcome, plans, contest, checker)), checker)
         require_default_session(conversion.model, job.source, checker)
     return replace(conversion, model=conversion.model.with_metadata(_held(conversion).to_metadata()))
+
+
+def _fallbacks(picked: Outcome, plans: Plans | None, contest: Contest | None, checker: Checker) -> Iterator[Plan]:
+    """For a plan that fails its certificate. They are made only then, but from nothing that those samples showed."""
+    if plans is None or picked.plan.placement == plans.safest.placement:
+        return
+    reserve = reserve_plan(plans, picked.plan, layer_losses(plans, picked.calibration), checker.progress)
+    if reserve.placement != plans.safest.placement and (contest is None or contest.beats_baseline(reserve.placement)):
+        yield reserve
+    yield plans.safest
 
 
 def _held(conversion: Conversion) -> Held:
@@ -208,37 +179,3 @@ def _guards(job: Job, calibration: Calibration) -> dict[Hazard, list[Node]]:
         for hazard, nodes in find_guards(job.variants.flow, calibration.ranges, rescaled, job.release).items():
             guards[hazard] = list(dict.fromkeys([*guards.get(hazard, ()), *nodes]))
     return guards
-
-
-def _certified(job: Job, conversion: Conversion, checker: Checker, build: Build) -> Conversion:
-    """The very graph that will be written, or its engine, is judged on samples that had no part in making it.
-
-    They see one plan only. If it fails, trying the next would let them pick after all, so the model gets no 8 bits.
-    """
-    plans, outcome, tolerance = conversion.plans, conversion.outcome, checker.judge.tolerance
-    accuracy = _certificate(job, conversion, checker)
-    if plans and plans.safest.placement != outcome.plan.placement and not accuracy.loss <= tolerance:
-        model = build(plans.safest.placement, outcome.calibration)
-        conversion = replace(conversion, model=model, outcome=replace(outcome, plan=plans.safest), refused=accuracy)
-        accuracy = _certificate(job, conversion, checker)
-    has_int8 = conversion.outcome.plan.placement.quantizes
-    simulated = checker.certify(conversion.model, has_int8=has_int8) if conversion.engine else None
-    if checker.judge.passes(accuracy, has_int8=has_int8):
-        return replace(conversion, accuracy=accuracy, simulated=simulated)
-    left = "only the pinned layers" if has_int8 else "nothing"
-    remedy = "pin fewer layers to 8 bits" if has_int8 else "keep more nodes in FP32 with --pin"
-    cause = ""
-    if simulated and checker.judge.passes(simulated, has_int8=has_int8):
-        cause = f" ONNX Runtime loses only {simulated.loss:.3%}, so FP16 overflows on the GPU, or TensorRT is at fault."
-    raise RooflineError(
-        f"The tolerance of {tolerance:.2%} cannot be met: with {left} quantized, the loss is still "
-        f"{accuracy.loss:.3%} ({accuracy.measure}).{cause} No model was written. Raise --tolerance, or {remedy}."
-    )
-
-
-def _certificate(job: Job, conversion: Conversion, checker: Checker) -> Accuracy:
-    has_int8 = conversion.outcome.plan.placement.quantizes
-    if job.rules is None or conversion.engine is None:
-        return checker.certify(conversion.model, has_int8=has_int8)
-    with job.rules.workshop.running(conversion.engine) as session:
-        return checker.certify_session(session, has_int8=has_int8)

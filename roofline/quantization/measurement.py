@@ -7,7 +7,7 @@ from pathlib import Path
 
 from roofline.files import PathLike
 from roofline.quantization.contest import Entry
-from roofline.quantization.conversion import Conversion, Job
+from roofline.quantization.job import Conversion, Job
 from roofline.result.quantized import Ending, Measurement, TimedEngine
 from roofline.units import counted
 

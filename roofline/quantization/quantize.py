@@ -20,12 +20,13 @@ from roofline.plan.interface import parse_io
 from roofline.quantization.cache import to_tensorrt_cache
 from roofline.quantization.check import Checker
 from roofline.quantization.contest import Rules
-from roofline.quantization.conversion import Conversion, Job, convert, find_calibration
+from roofline.quantization.conversion import convert, find_calibration
 from roofline.quantization.engines import Workshop, this_machine
 from roofline.quantization.exclusions import exclusion_patterns
 from roofline.quantization.feeds import model_inputs
 from roofline.quantization.functions import Function, load_function
 from roofline.quantization.images import parse_preprocessing
+from roofline.quantization.job import Conversion, Job
 from roofline.quantization.judge import Judge
 from roofline.quantization.measurement import engine_path
 from roofline.quantization.options import CalibrationOptions, JudgeOptions, MeasureOptions, SampleOptions

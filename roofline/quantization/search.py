@@ -14,7 +14,7 @@ from roofline.quantization.calibration import Calibration
 from roofline.quantization.check import Checker
 from roofline.quantization.judge import Judgement
 from roofline.quantization.plans import Plan, Plans
-from roofline.quantization.retreats import retreat_order
+from roofline.quantization.retreats import layer_losses, retreat_order
 from roofline.rewrite.editable import Editable
 
 _MOST_TRIALS = 10
@@ -40,20 +40,13 @@ class Search:
         self.tried: dict[int, tuple[Placement, Judgement]] = {}  # by how many layers are held
 
     def run(self) -> Outcome:
-        losses, plan = self._layer_losses(), self.plans.fastest
+        losses, plan = layer_losses(self.plans, self.calibration), self.plans.fastest
         if not self._passes(0, plan.placement):
             plan = self._retreat(losses)
         whole = min(max(self.tried[0][1].accuracy.loss, 0), 1) / (sum(losses.values()) or 1)
         sensitivity = {name: whole * losses[name] for name in sorted(losses, key=losses.__getitem__, reverse=True)}
         tried = [(placement, judgement.accuracy.loss) for _, (placement, judgement) in sorted(self.tried.items())]
         return Outcome(plan, self.calibration, sensitivity, tried)
-
-    def _layer_losses(self) -> dict[str, float]:
-        by_node, options = self.calibration.sensitivity, self.plans.options
-        return {
-            name: sum(by_node.get(node, 0.0) for node in sorted({node for node, _ in options[name].activations}))
-            for name in self.plans.layers(self.plans.fastest.placement)
-        }
 
     def _retreat(self, losses: Mapping[str, float]) -> Plan:
         order = retreat_order(self.plans, losses, self.checker.progress)

@@ -12,8 +12,8 @@ from roofline.layers.placement import Placement
 from roofline.plan.explanations import EXPLANATIONS
 from roofline.plan.hazards import Hazard
 from roofline.quantization.check import Checker
-from roofline.quantization.conversion import Conversion, Job
 from roofline.quantization.guards import softmax_ranges
+from roofline.quantization.job import Conversion, Job
 from roofline.quantization.measurement import measurement_notes, measurement_of, what_was_measured
 from roofline.quantization.repairs import applied_repairs, repairs_sentence
 from roofline.result.analysis import Run
@@ -133,9 +133,12 @@ def _what_was_written(result: Quantized, conversion: Conversion) -> Iterator[str
     if measurement:
         yield from what_was_measured(measurement)
     if conversion.refused:
+        is_reserve = conversion.plans and conversion.outcome.plan.placement != conversion.plans.safest.placement
+        reserve = " This safer one held there with its sampling error added." if is_reserve else ""
         yield (
             f"The {name} plan that was picked failed on the samples that certify it, with a loss of "
-            f"{conversion.refused.loss:.2%} ({conversion.refused.measure}). More samples pick a plan more surely."
+            f"{conversion.refused.loss:.2%} ({conversion.refused.measure}).{reserve} "
+            "More samples pick a plan more surely."
         )
 
 

@@ -60,7 +60,7 @@ def test_a_few_samples_work_and_are_called_too_few(count, tmp_path):
     assert any("too few" in sentence for sentence in result.verdict)
 
 
-def test_the_certifying_samples_see_one_plan_and_then_fp16(tmp_path, monkeypatch):
+def test_the_certifying_samples_see_a_plan_and_its_reserve_and_then_fp16(tmp_path, monkeypatch):
     seen, certify = [], Checker.certify
 
     def watched(checker, converted, **options):
@@ -69,7 +69,7 @@ def test_the_certifying_samples_see_one_plan_and_then_fp16(tmp_path, monkeypatch
 
     monkeypatch.setattr(Checker, "certify", watched)
     result = quantize(tmp_path, validation=normal(6, 3, 32, 32, seed=1) * 20)  # past every range that was calibrated
-    assert seen == [True, False]
+    assert seen == [True, True, False]
     assert (result.precision, result.tradeoffs[0].written) == ("fp16", False)
     assert "failed on the samples that certify" in result.verdict[1]
     written = onnx.load(tmp_path / "out.onnx")
