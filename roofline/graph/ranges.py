@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from roofline.errors import RooflineError
 from roofline.graph.inputs import Sizes, declared_inputs, is_static, shape_tensors
 from roofline.graph.model import Model
+from roofline.ir import Shape
 from roofline.units import dims
 
 Shapes = Mapping[str, Sequence[int]]
@@ -22,6 +23,9 @@ class ShapeRange:
 
     def at(self, point: str) -> dict[str, tuple[int, ...]]:
         return {name: tuple(shape) for name, shape in getattr(self, point).items()}
+
+    def by_input(self) -> dict[str, tuple[Shape, Shape, Shape]]:
+        return {name: (tuple(self.min[name]), tuple(self.opt[name]), tuple(self.max[name])) for name in self.opt}
 
     def sizes(self, point: str, base: Sizes) -> Sizes:
         return replace(base, shapes={**base.shapes, **self.at(point)})

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,8 @@ from roofline.layers.flow import Flow
 from roofline.live.builder import BuildOptions, Range, TensorRT
 from roofline.live.child import Job, count_kernels, trace_kernels
 from roofline.live.cuda import Gpu
-from roofline.live.device import watching
 from roofline.live.feeds import random_feeds
+from roofline.live.recording import time_engine
 from roofline.live.timing import executing
 from roofline.result.analysis import RangeTiming
 from roofline.result.saved import to_json
@@ -47,14 +47,16 @@ def buildable(
     flags |= {"INT4"} & {dtype.upper() for dtype in placement.weights.values()}
     # With its FP16 flag, TensorRT 8 ignores the Casts around the nodes that a model holds in FP32.
     held = set(variants.flow.workload.graph.held.fp32) - variants.pins.fp16 - variants.pins.quantized
-    guarded = placement.fp32 | held
-    # Its parser leaves the last layer of some nodes unnamed, as a LayerNormalization's.
-    outputs = {tensor.name for node in variants.flow.nodes if node.name in guarded for tensor in node.outputs}
-    options = BuildOptions(flags=flags, fp32_layers=guarded | outputs)
+    options = BuildOptions(flags=flags, fp32_layers=layer_names(variants.flow, placement.fp32 | held))
     if floats is None:
         return source, options
     keep_pairs = placement.quantizes and not variant.planned
     return rewrite(source, release, floats, placement, keep_pairs=keep_pairs), options
+
+
+def layer_names(flow: Flow, nodes: Collection[str]) -> set[str]:
+    """With their outputs', as TensorRT 8's parser leaves the last layer of some, such as a norm, unnamed."""
+    return {*nodes, *(tensor.name for node in flow.nodes if node.name in nodes for tensor in node.outputs)}
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,7 @@ class Subject:
     pin: Mapping[str, str]
 
     def profiles(self) -> list[dict[str, Range]]:
-        ranged = [{n: (r.at("min")[n], r.at("opt")[n], r.at("max")[n]) for n in r.opt} for r in self.ranges]
-        return ranged or self.exact_profiles(self.variants.flow)
+        return [profile.by_input() for profile in self.ranges] or self.exact_profiles(self.variants.flow)
 
     def exact_profiles(self, flow: Flow) -> list[dict[str, Range]]:
         shapes = build_shapes(self.model, flow.workload.graph.inputs)
@@ -164,14 +165,9 @@ class Bench:
 
     def _time(self, plan: bytes, job: Job, run: dict[str, Any], folder: Path) -> None:
         with executing(self.tensorrt, self.gpu, plan, job.feeds) as execution:
-            with watching(self.gpu.pci_bus_id) as conditions:
-                execution.warm_up()
-                latency = execution.latency()
-            layers, profile = execution.layer_info(), execution.profile()
-        run["latency_ms"], run["latency_cuda_graph_ms"] = latency.stream_ms, latency.graph_ms
-        run["conditions"] = conditions.record()
-        run["notes"] = conditions.notes() + run["notes"]
-        files = {"profile.json": to_json(profile), "layers.json": layers.encode(), "run.json": to_json(run)}
+            timing = time_engine(execution, self.gpu.pci_bus_id)
+        run |= {**timing.record(), "notes": timing.conditions.notes() + run["notes"]}
+        files = {**timing.files, "run.json": to_json(run)}
         write_files((folder / name, content) for name, content in files.items())
 
     def _range_timings(self, model: Editable, options: BuildOptions, plan: bytes) -> list[RangeTiming]:

@@ -23,6 +23,7 @@ from roofline.live.device import cache_for, identify
 from roofline.live.feeds import random_feeds
 from roofline.live.probe import with_memory_and_launch
 from roofline.live.progress import Progress
+from roofline.live.recording import time_engine
 from roofline.live.timing import executing
 from roofline.result.saved import to_json
 from roofline.rewrite.load import open_model
@@ -93,8 +94,7 @@ def _time(case: Case, target: Target, tensorrt: TensorRT, gpu: Gpu, folder: Path
     plan = tensorrt.build(model, replace(options, optimization_level=optimization_level(tensorrt.release)))
     feeds = random_feeds(variants.flow)
     with executing(tensorrt, gpu, plan, feeds) as execution:
-        execution.warm_up()
-        latency, layers, profile = execution.latency(_TIMED_S), execution.layer_info(), execution.profile()
+        timing = time_engine(execution, gpu.pci_bus_id, _TIMED_S)
     run = {
         "format": FOLDER_FORMAT,
         "precision": case.precision,
@@ -102,11 +102,9 @@ def _time(case: Case, target: Target, tensorrt: TensorRT, gpu: Gpu, folder: Path
         "gpu": gpu.name,
         "tensorrt": tensorrt.version,
         "pin": pin,
-        "latency_ms": latency.stream_ms,
-        "latency_cuda_graph_ms": latency.graph_ms,
+        **timing.record(),
     }
-    files = {MODEL: proto.SerializeToString(), "layers.json": layers.encode()}
-    files |= {"run.json": to_json(run), "profile.json": to_json(profile)}
+    files = {MODEL: proto.SerializeToString(), "run.json": to_json(run), **timing.files}
     with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(RooflineError):  # else the profile serves
         write_file(engine := Path(scratch, "model.engine"), plan)
         files["kernels.json"] = trace_kernels(Job(engine, feeds, (), tensorrt.cache))

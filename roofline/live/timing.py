@@ -16,7 +16,7 @@ from roofline.live.cuda import Gpu
 
 _WARM_UP_S = 0.4
 _JETSON_WARM_UP_S = 1.0  # a cold one takes about this long to reach its clocks
-_TIMED_S = 0.5
+TIMED_S = 0.5
 _PROFILED_RUNS = 40
 
 
@@ -52,7 +52,7 @@ class Execution:
             raise self.tensorrt.failure("run the engine")
         self.gpu.synchronize()
 
-    def latency(self, seconds: float = _TIMED_S) -> Latency:
+    def latency(self, seconds: float = TIMED_S) -> Latency:
         """Of an engine that is warmed up."""
         stream_ms = statistics.median(self.gpu.times_ms(self.enqueue, seconds / 2))
         with self.gpu.graph(self.enqueue) as launch:

@@ -32,9 +32,10 @@ def read_cache(path: PathLike, model_digest: str, tensors: Collection[str]) -> C
         calibration = msgspec.json.decode(text, type=Calibration)
     except msgspec.MsgspecError as error:
         raise RooflineError(f"{path} is not a calibration cache: {error}.") from error
-    if not CACHE_FORMAT <= calibration.format <= REPAIRED_FORMAT:
+    if calibration.format not in (CACHE_FORMAT, REPAIRED_FORMAT):
         raise RooflineError(
-            f"{path} has format {calibration.format}; this release reads up to {REPAIRED_FORMAT}. Upgrade roofline."
+            f"{path} has format {calibration.format}; this release reads {CACHE_FORMAT} and {REPAIRED_FORMAT}. "
+            "Upgrade roofline, or name a new file."
         )
     if calibration.model != model_digest:
         raise RooflineError(f"{path} is the calibration cache of another model, or of other weights. Name a new file.")

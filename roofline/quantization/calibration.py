@@ -18,7 +18,6 @@ class Repairs:
     factors: dict[str, list[float]] = field(default_factory=dict)  # that divide each stream's channels
     shifts: bool = False  # whether Relus are shifted, wherever the plan allows it
     moves: dict[str, bytes] = field(default_factory=dict)  # of each product's weights, from their nearest steps
-    means: dict[str, list[float]] = field(default_factory=dict)  # in place of those, in format 2: of its input channels
     # The user's own graph's, where the repairs make them differ.
     own_limits: dict[str, float] = field(default_factory=dict)
     own_ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
@@ -44,7 +43,7 @@ class Calibration:
 
     @property
     def is_repaired(self) -> bool:
-        return bool(self.repairs.factors or self.repairs.shifts or self.repairs.moves or self.repairs.means)
+        return bool(self.repairs.factors or self.repairs.shifts or self.repairs.moves)
 
     def unrepaired(self) -> "Calibration":
         """Of the user's own graph."""

@@ -10,20 +10,22 @@ import numpy as np
 
 from roofline.analysis.recorded import run_of_recording
 from roofline.errors import RooflineError
+from roofline.files import write_files
 from roofline.ir import Array
 from roofline.layers.placement import Placement
+from roofline.live.bench import layer_names
 from roofline.live.builder import BuildOptions, TensorRT
 from roofline.live.child import Job, trace_kernels
 from roofline.live.cuda import Gpu
-from roofline.live.device import cache_for, identify, watching
+from roofline.live.device import cache_for, identify
 from roofline.live.feeds import random_feeds
 from roofline.live.inference import infer
+from roofline.live.recording import time_engine
 from roofline.live.timing import Execution, executing
 from roofline.quantization.profiles import Profiles
 from roofline.quantization.samples import Sample
 from roofline.quantization.sets import Progress
 from roofline.result.analysis import Run
-from roofline.result.saved import to_json
 from roofline.rewrite.editable import Editable, name_of
 from roofline.rewrite.float_types import float_inputs
 from roofline.target.hardware import HardwareSource, load_hardware
@@ -69,16 +71,16 @@ class Built:
 class Workshop:
     def __init__(self, machine: Machine, profiles: Profiles, optimization_level: int | None, folder: Path) -> None:
         self.machine, self.profiles, self.folder = machine, profiles, folder
-        self.options = BuildOptions(profiles=profiles.for_builder(), optimization_level=optimization_level)
+        self.options = BuildOptions(
+            [each.by_input() for each in profiles.ranges], optimization_level=optimization_level
+        )
         self.notes: dict[str, None] = {}  # each once
         self._count, self._can_trace = 0, True
 
     def build(self, model: Editable, variants: Variants, placement: Placement, progress: Progress) -> Built:
         tensorrt = self.machine.tensorrt
         precision = Precision(placement.dtype if placement.quantizes else DType.FP16)
-        # TensorRT 8's parser leaves the last layer of some nodes unnamed, so those go by their outputs.
-        outputs = {t.name for node in variants.flow.nodes if node.name in placement.fp32 for t in node.outputs}
-        flags, fp32 = {"FP16", precision.upper()}, placement.fp32 | outputs
+        flags, fp32 = {"FP16", precision.upper()}, layer_names(variants.flow, placement.fp32)
         started = time.monotonic()
         engine = tensorrt.build(model, replace(self.options, flags=flags, fp32_layers=fp32, progress=progress))
         build_s = time.monotonic() - started
@@ -97,13 +99,10 @@ class Workshop:
 
     def _time(self, job: Job) -> float:
         with self._executing(job) as execution:
-            with watching(self.machine.gpu.pci_bus_id) as conditions:
-                execution.warm_up()
-                latency = execution.latency()
-            job.engine.with_name("layers.json").write_bytes(execution.layer_info().encode())
-            job.engine.with_name("profile.json").write_bytes(to_json(execution.profile()))
-        self.notes |= dict.fromkeys(conditions.notes())
-        return latency.ms
+            timing = time_engine(execution, self.machine.gpu.pci_bus_id)
+        write_files((job.engine.with_name(name), content) for name, content in timing.files.items())
+        self.notes |= dict.fromkeys(timing.conditions.notes())
+        return timing.latency.ms
 
     def layer_times(self, built: Built, variants: Variants) -> Run | None:
         """From a trace, or else from TensorRT's profiler. None if its layers cannot be matched to the model."""

@@ -8,7 +8,6 @@ from roofline.graph.inputs import declared_inputs, shape_tensors
 from roofline.graph.model import Model
 from roofline.graph.ranges import ShapeRange
 from roofline.ir import Graph, Shape
-from roofline.live.builder import Range
 from roofline.quantization.feeds import Feed, model_inputs
 from roofline.quantization.sets import Progress, Sets
 from roofline.trt.default_range import default_range
@@ -19,9 +18,6 @@ from roofline.units import dims
 class Profiles:
     ranges: Sequence[ShapeRange]  # timing and samples use the first
     batches: Mapping[str, int]  # the smallest that each input takes, where that is above 1
-
-    def for_builder(self) -> list[dict[str, Range]]:
-        return [{n: (r.at("min")[n], r.at("opt")[n], r.at("max")[n]) for n in r.opt} for r in self.ranges]
 
     def copies(self, feed: Feed) -> dict[str, int]:
         return {name: batch for name, batch in self.batches.items() if len(feed[name]) == 1}

@@ -11,7 +11,6 @@ from roofline.quantization.scales import shared_limits
 from roofline.result.quantized import Repair, RepairName
 from roofline.rewrite.channels import Stream, find_streams, rescaled
 from roofline.rewrite.editable import Editable
-from roofline.rewrite.mean_rounding import with_compensated_weights
 from roofline.rewrite.rounding import with_moved_weights
 from roofline.rewrite.shifts import find_shifts, with_shifts
 from roofline.units import counted
@@ -54,7 +53,7 @@ def repaired(
     if not placement.quantizes:
         return model, limits
     model = with_rescaled_channels(model, flow.workload.graph, repairs.factors, placement)
-    model = with_moved_weights(with_compensated_weights(model, placement, repairs.means), placement, repairs.moves)
+    model = with_moved_weights(model, placement, repairs.moves)
     return with_shifts(model, placement, limits) if repairs.shifts else (model, limits)
 
 
@@ -69,7 +68,7 @@ def applied_repairs(model: Editable, flow: Flow, placement: Placement, repairs: 
         RepairName.EQUALIZING: [stream.name for stream in used if not stream.from_norm and not stream.needs_mul],
         RepairName.SMOOTHING: [stream.name for stream in used if stream.from_norm or stream.needs_mul],
         RepairName.SHIFTING: [shift.tensor for shift in shifts],
-        RepairName.ROUNDING: [name for name in (*repairs.means, *repairs.moves) if (name, 1) in placement.weights],
+        RepairName.ROUNDING: [name for name in repairs.moves if (name, 1) in placement.weights],
     }
     return tuple(Repair(name=name, places=tuple(found)) for name, found in places.items() if found)
 

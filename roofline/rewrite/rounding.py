@@ -50,7 +50,7 @@ def with_moved_weights(source: Editable, placement: Placement, moves: Mapping[st
         name, weight = node.name or "", operand(node, 1)
         if name in moves and (name, 1) in placement.weights and weight is not None:
             if weight.const_value is None or not has_own_weight(node):
-                raise misfit(name)
+                raise _misfit(name)
             change = partial(_moved, _unpacked(name, moves[name], weight.const_value.size), channel_axis(node))
             weight.const_value = derived(weight.const_value, change, FP32)
     return model
@@ -60,9 +60,9 @@ def _unpacked(name: str, packed: bytes, size: int) -> Array:
     try:
         moves = zlib.decompressobj().decompress(packed, size + 1)
     except zlib.error as error:
-        raise misfit(name) from error
+        raise _misfit(name) from error
     if len(moves) != size:
-        raise misfit(name)
+        raise _misfit(name)
     return np.frombuffer(moves, np.int8)
 
 
@@ -75,5 +75,5 @@ def _scales(weight: Array, axis: int) -> Array:
     return weight_scales(weight, axis, DType.INT8).reshape(-1, *[1] * (weight.ndim - 1 - axis))
 
 
-def misfit(name: str | None) -> RooflineError:
+def _misfit(name: str) -> RooflineError:
     return RooflineError(f"The cache's repair of {name!r} does not fit the model. Name a new file.")

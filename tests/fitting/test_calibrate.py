@@ -78,7 +78,7 @@ def machine(monkeypatch, tmp_path):
         layer_info=lambda: file("layers.json"),
         profile=lambda: json.loads(file("profile.json")),
     )
-    gpu = SimpleNamespace(name="NVIDIA H200", sms=132, memory_bytes=141 << 30)
+    gpu = SimpleNamespace(name="NVIDIA H200", sms=132, memory_bytes=141 << 30, pci_bus_id="")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(calibrate, "calibration_cases", lambda target: calibration_cases(target)[:4])
     monkeypatch.setattr(calibrate, "Gpu", lambda: contextlib.nullcontext(gpu))

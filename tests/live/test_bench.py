@@ -38,7 +38,7 @@ def machine(monkeypatch):
     tensorrt = SimpleNamespace(version="8.6.0", release=release, plugins=[], cache=None, build=build)
     execution = SimpleNamespace(
         warm_up=lambda: None,
-        latency=lambda: step("timing", Latency(0.22, 0.21)),
+        latency=lambda seconds=None: step("timing", Latency(0.22, 0.21)),
         layer_info=lambda: file("layers.json").decode(),
         profile=lambda: json.loads(file("profile.json")),
     )

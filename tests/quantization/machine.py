@@ -168,7 +168,7 @@ class Machine:
         rows = self.rows([node.name for node in engine.products()], engine.quantized())
         execution = Execution(tensorrt, gpu, engine, engine)
         execution.run, execution.warm_up = engine.run, lambda: None
-        execution.latency = lambda: Latency(99.0, sum(ms for _, ms in rows))
+        execution.latency = lambda seconds=None: Latency(99.0, sum(ms for _, ms in rows))
         execution.layer_info = lambda: json.dumps({"Layers": [name for name, _ in rows]})
         execution.profile = lambda: [{"count": 40}, *({"name": name, "averageMs": ms} for name, ms in rows)]
         yield execution

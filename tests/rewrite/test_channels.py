@@ -10,10 +10,7 @@ import pytest
 from roofline.rewrite.channels import find_streams, rescaled
 from roofline.rewrite.convert import in_fp32
 from roofline.rewrite.load import open_model
-from roofline.rewrite.mean_rounding import compensated
-from roofline.rewrite.qdq import weight_scales
 from roofline.rewrite.save import save_model
-from roofline.terms import DType
 from tests.models import ints, model, run, workload
 from tests.rewrite.generated import generate
 
@@ -122,32 +119,3 @@ def test_rescaled_weights_are_not_held_in_memory(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * size
-
-
-@pytest.mark.parametrize(
-    ("shape", "axis", "groups"), [((32, 64, 3, 3), 0, 1), ((32, 64, 1, 1), 0, 4), ((256, 40), 1, 1), ((40, 256), 0, 1)]
-)
-def test_compensated_rounding_cancels_the_error_on_the_mean_input(shape, axis, groups):
-    random = np.random.default_rng(0)
-    weight = random.standard_normal(shape, np.float32)
-    means = random.uniform(-1, 3, shape[1 - axis] * groups).astype(np.float32)
-    result = compensated(weight, axis, means, groups)
-    scales = weight_scales(weight, axis, DType.INT8)
-    assert np.array_equal(weight_scales(result, axis, DType.INT8), scales)
-    exact, steps = (np.moveaxis(each, axis, 0).reshape(len(scales), shape[1 - axis], -1) for each in (weight, result))
-    exact, steps = exact / scales[:, None, None], steps / scales[:, None, None]
-    assert np.array_equal(steps, np.rint(steps))
-    assert np.abs(steps - exact).max() < 1
-    inputs = np.repeat(means.reshape(groups, -1), len(scales) // groups, 0)[..., None]
-    nearest, ours = (((each - exact) * inputs).sum((1, 2)) for each in (np.rint(exact), steps))
-    assert np.linalg.norm(ours) < np.linalg.norm(nearest) / 3
-    assert np.square(steps - exact).mean() < 1.3 / 12  # the nearest step's variance is 1/12
-
-
-def test_compensated_rounding_cancels_the_error_in_each_window():
-    weight = np.random.default_rng(0).standard_normal((16, 32, 3, 3), np.float32)
-    weight[0] = 0
-    errors = compensated(weight, 0, np.zeros(32, np.float32)) - weight
-    sums = errors.sum((2, 3)) / weight_scales(weight, 0, DType.INT8)[:, None]
-    assert np.abs(sums).max() <= 0.501
-    assert not errors[0].any()
