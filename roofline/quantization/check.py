@@ -16,7 +16,7 @@ from roofline.ir import Array, Node, Tensor
 from roofline.layers.flow import Flow
 from roofline.quantization.judge import Judge, Judgement, Record
 from roofline.quantization.runtime import Optimization, Runner, Session
-from roofline.quantization.samples import Sample
+from roofline.quantization.samples import Sample, Samples
 from roofline.quantization.sets import Progress, Sets, Subset
 from roofline.quantization.simulation import with_ready_weights
 from roofline.quantization.tasks.task import Examples, Output, Outputs, Task
@@ -27,6 +27,7 @@ _EXAMPLES = 16  # calibration samples that tell the task
 _EXAMPLE_BYTES = 256 << 20
 _FIRST_LOOK = 32  # samples that compare repairs, and that may rule a plan out
 _HOPELESS = 2  # tolerances
+_ANSWER_BYTES = 32 << 20
 _PICKING_BYTES = 4 << 30  # on disk
 _AFTER_A_HEAD = ("Softmax", "LogSoftmax", "Sigmoid", "Add", "Cast", "Resize", "Transpose")
 _COMPARISONS = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -61,6 +62,8 @@ class Checker:
         self.sets, self.progress, self._store = sets, progress, folder / "picking"
         self._reference = Session(reference)
         self.outputs = self._reference.outputs
+        self._answers: dict[tuple[Samples, int], Outputs] = {}
+        self._room = _ANSWER_BYTES
         first = reference.graph.inputs[0].shape
         self._copies = first[0] if first and isinstance(first[0], int) else 1  # of each sample, in a fixed batch
         self.examples = list(self._answered(sets.calibrating.first(_EXAMPLES), _EXAMPLE_BYTES))
@@ -120,12 +123,23 @@ class Checker:
 
     def _answered(self, subset: Subset, most_bytes: float = np.inf, step: str = "Running FP32") -> Iterator[Answered]:
         size = 0
-        for done, sample in enumerate(subset.read(step, self.progress), 1):
-            outputs = self._run(self._reference, sample)
+        numbered = zip(sorted(subset.positions), subset.read(step, self.progress))  # it reads in their stored order
+        for done, (position, sample) in enumerate(numbered, 1):
+            outputs = self._answer(subset.samples, position, sample)
             yield sample, outputs
             size += sum(value.nbytes for value in (*sample.feed.values(), *outputs))
             if size > most_bytes and done > 1:
                 return
+
+    def _answer(self, samples: Samples, position: int, sample: Sample) -> Outputs:
+        """Kept while there is room, as a second certificate needs it again."""
+        if (samples, position) in self._answers:
+            return self._answers[samples, position]
+        outputs = self._run(self._reference, sample)
+        self._room -= sum(value.nbytes for value in outputs)
+        if self._room > 0:
+            self._answers[samples, position] = outputs
+        return outputs
 
     @cached_property
     def _stored_picking(self) -> Path:

@@ -157,7 +157,7 @@ class Contest:
         """Layers that the search did not pass need its room for chance, or the certificate would often fail."""
         with self.workshop.running(built) as session:
             judgement = self.checker.pick(f"Checking engine {len(self.entries) + 1}", session)
-        loss = judgement.cautious_loss if cautious else judgement.accuracy.loss
+        loss = judgement.outlook if cautious else min(judgement.outlook, judgement.accuracy.loss)
         return replace(entry, loss=judgement.accuracy.loss, holds=loss <= self.checker.judge.tolerance)
 
     def _next_rival(self, plans: Plans, corrections: Corrections) -> tuple[Origin, Placement] | None:

@@ -25,6 +25,14 @@ _NEGLIGIBLE = 0.1  # of the tolerance
 class Finding(NamedTuple):
     score: Score
     error: float  # half of the 95% interval, from how the samples vary
+    steady_error: float  # the same of the score's steady loss
+
+    @property
+    def outlook(self) -> float:
+        """With room for chance. One standard error is enough for a steady estimate, which errs on the high side."""
+        if self.score.steady_loss is None:
+            return self.score.loss + self.error
+        return max(self.score.steady_loss + self.steady_error / 2, self.low)
 
     @property
     def high(self) -> float:
@@ -52,6 +60,7 @@ class Record(NamedTuple):
 class Judgement:
     accuracy: Accuracy
     cautious_loss: float  # what another set of samples of this size would seldom exceed
+    outlook: float  # which picks plans: the same, but a few changed answers count only as far as chance cannot explain
 
 
 class Judge:
@@ -88,11 +97,17 @@ class Judge:
         whole = [record for record in listed if record is not None]
         if len(whole) < len(listed):
             broken = Accuracy(samples=len(listed), loss=math.inf, measure=_BROKEN, cosine=0, largest_error=0)
-            return Judgement(broken, math.inf)
+            return Judgement(broken, math.inf, math.inf)
         findings = self._findings(whole)
         deciding = self._deciding(findings)
+        # Hundreds of right-or-wrong labels leave more room for chance than a tolerance, so an estimate gives the room.
+        has_estimate = any(not f.score.against_labels for f in deciding[: len(deciding) - len(self.parts)])
+        coarse = [f for f in deciding if has_estimate and f.score.against_labels and f.score.decisions < math.inf]
+        others = [f for f in deciding if f not in coarse]
         return Judgement(
-            self._accuracy(whole, findings, deciding), max(finding.score.loss + finding.error for finding in deciding)
+            self._accuracy(whole, findings, deciding),
+            cautious_loss=max([*(f.score.loss + f.error for f in others), *(f.score.loss for f in coarse)]),
+            outlook=max([*(f.outlook for f in others), *(f.low for f in coarse)]),
         )
 
     def passes(self, accuracy: Accuracy, *, has_int8: bool) -> bool:
@@ -115,14 +130,14 @@ class Judge:
         scores = self._scores(records)
         groups = min(len(records), len(_T) + 1)
         if groups < 2:
-            return [Finding(score, abs(score.loss) * _T[0]) for score in scores]
+            return [Finding(score, *(abs(loss) * _T[0] for loss in _both_losses(score))) for score in scores]
         losses = []
         for group in range(groups):
             rest = self._scores([record for index, record in enumerate(records) if index % groups != group])
-            by_measure = {score.measure: score.loss for score in rest}
-            losses.append([by_measure.get(score.measure, score.loss) for score in scores])
+            by_measure = {score.measure: score for score in rest}
+            losses.append([_both_losses(by_measure.get(score.measure, score)) for score in scores])
         errors = _T[groups - 2] * math.sqrt(groups - 1) * np.std(np.minimum(losses, 1e9), 0)
-        return [Finding(score, float(error)) for score, error in zip(scores, errors)]
+        return [Finding(score, *pair) for score, pair in zip(scores, errors.tolist())]
 
     def _deciding(self, findings: Sequence[Finding]) -> list[Finding]:
         """Labels decide where they can. Where they are too few to tell, the estimate without them must hold too."""
@@ -167,6 +182,10 @@ class Judge:
             fp32_accuracy=float(pair[0]) if pair and top1 else None,
             accuracy=float(pair[1]) if pair and top1 else None,
         )
+
+
+def _both_losses(score: Score) -> tuple[float, float]:
+    return score.loss, score.steady_loss or 0.0
 
 
 def _measure(finding: Finding) -> Measure:

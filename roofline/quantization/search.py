@@ -71,8 +71,8 @@ class Search:
 
     def _guess(self, left: Sequence[float], failing: int, passing: int) -> int:
         """The fewest layers to hold that should pass: `left` is the estimated loss, and the trials give its scale."""
-        low, power = self.tried[failing][1].cautious_loss, 1.0
-        high = self.tried[passing][1].cautious_loss if passing in self.tried else 0
+        low, power = self.tried[failing][1].outlook, 1.0
+        high = self.tried[passing][1].outlook if passing in self.tried else 0
         if not math.isfinite(low) or not left[failing]:
             return min(4 * failing + 3, (failing + passing + 1) // 2)
         if high > 0 and 0 < left[passing] < left[failing]:
@@ -85,7 +85,7 @@ class Search:
         known = next((judgement for other, judgement in self.tried.values() if other == placement), None)
         judgement = known or self.checker.pick_model(self.build(placement, self.calibration))
         self.tried[held] = placement, judgement
-        return judgement.cautious_loss <= self.tolerance
+        return judgement.outlook <= self.tolerance
 
     def _time(self, plan: Plan) -> float:
         return self.plans.forecast_ms(plan.placement)

@@ -185,8 +185,13 @@ def in_fp16(outputs, random):
             outputs[name] = noisy.astype(np.float16)
 
 
-def judged(make, change, count=24, task=None, labels=None, seed=0, **cutoffs):
-    """`change` edits a copy of each sample's outputs. Returns the judge, and the accuracy."""
+def judged(*arguments, **options):
+    judge, judgement = judgement_of(*arguments, **options)
+    return judge, judgement.accuracy
+
+
+def judgement_of(make, change, count=24, task=None, labels=None, seed=0, **cutoffs):
+    """With the judge first. `change` edits a copy of each sample's outputs."""
     random = np.random.default_rng(seed)
     answers = [{name: stored(value) for name, value in make(random).items()} for _ in range(count)]
     feed = TOKENS if any(value.shape[1:2] == (12,) for value in answers[0].values()) else IMAGE
@@ -199,4 +204,4 @@ def judged(make, change, count=24, task=None, labels=None, seed=0, **cutoffs):
         actual = {name: value.copy() for name, value in expected.items()}
         change(actual, random)
         records.append(judge.record(list(expected.values()), list(map(stored, actual.values())), sample))
-    return judge, judge.judge(records).accuracy
+    return judge, judge.judge(records)

@@ -146,11 +146,15 @@ class Classification(Task[Tally]):
 
     def scores(self, records: Sequence[Tally]) -> list[Score]:
         total = Tally(*(np.sum(column, 0) for column in zip(*records)))
-        given_up = max(total.fp32_belief - total.belief, total.divergences.min())
-        scores = [Score("estimated top-1 accuracy", given_up / total.fp32_belief, total.answers)]
+        steady = total.divergences.min()
+        given_up = max(total.fp32_belief - total.belief, steady)
+
+        def estimate(measure: str, whole: float, decisions: float) -> Score:
+            return Score(measure, given_up / whole, decisions, steady_loss=steady / whole)
+
+        scores = [estimate("estimated top-1 accuracy", total.fp32_belief, total.answers)]
         if self.background is not None and total.found:
-            measure = f"the answers other than class {self.background}"
-            scores.append(Score(measure, given_up / total.found, total.found))
+            scores.append(estimate(f"the answers other than class {self.background}", total.found, total.found))
         if self.may_be_multi_label and not total.labelled:
             scores.append(estimated_f1([tally.ticks for tally in records]))
         if self.checks_logits:

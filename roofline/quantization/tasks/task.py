@@ -64,6 +64,7 @@ class Score:
     loss: float
     decisions: float = math.inf  # how many right-or-wrong outcomes it rests on; infinite for a continuous measure
     against_labels: tuple[float, float] | None = None  # the measure itself: the FP32 model's, then this model's
+    steady_loss: float | None = None  # where `loss` jumps with each changed answer: an estimate that does not
 
 
 class Task(ABC, Generic[Record]):
