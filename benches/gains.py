@@ -3,7 +3,6 @@
     python -m benches.gains pack MODELS WRITTEN PACKED            no GPU
     python -m benches.gains time PACKED [NAME...] [--rivals]      the default plans against FP16
     python -m benches.gains measure MODELS PACKED NAME [--rivals] `--measure` against FP16 and both rivals
-    python -m benches.gains fp8 MODEL                             a transformer, which may lack its weights
 
 MODELS and WRITTEN are benches.repairs' two folders. `pack` copies their graphs with the scales but no weights, which
 take under 1 MB and decide the same kernels. The rivals are ModelOpt's placement and, on TensorRT 8, its own INT8.
@@ -72,11 +71,11 @@ class Race:
         self.engines = {}  # each with the seconds that its build took
         self.feeds = {}
 
-    def build(self, label, path, precision, pin=None, flags=()):
+    def build(self, label, path, precision, flags=()):
         """In the form that the installed TensorRT takes, whichever it was written for."""
         model, target = read_model(path), self.machine.target
         graph = resolve(model, sizes_of(self.arguments))
-        variants = guarded(Variants(count(graph), pin))
+        variants = guarded(Variants(count(graph)))
         if precision == Precision.INT8 and not variants.existing.quantizes:
             print(f"{path.name} has no INT8.")
             return
@@ -203,24 +202,17 @@ def search(model, written, samples, tolerance, arguments):
         hw=arguments.hw,
         samples={"images": samples},
         tolerance=tolerance,
+        precision=arguments.precision,
+        pin=dict.fromkeys(arguments.pin, arguments.precision),
         ranges=[ShapeRange(shapes, shapes, shapes)],
         measure=True,
         optimization_level=arguments.level,
         progress=progress,
     )
-    seconds = time.monotonic() - started - result.measurement.engines[0].build_s
+    seconds = time.monotonic() - started - (0 if arguments.pin else result.measurement.engines[0].build_s)
     result.save(written.with_suffix(".json"))
     print(*result.verdict, *result.notes, *result.measurement.engines, sep="\n", flush=True)
     return seconds
-
-
-def fp8(arguments):
-    with this_machine(arguments.hw, None) as machine:
-        race = Race(machine, arguments)
-        race.build("FP16", arguments.model, Precision.FP16)
-        race.build("FP8 as planned", arguments.model, Precision.FP8)
-        race.build("FP8 in every product", arguments.model, Precision.FP8, pin={"MatMul": "fp8"})
-        race.report(arguments.model.stem)
 
 
 def parser():
@@ -240,14 +232,15 @@ def parser():
         return added
 
     command("pack", pack, "models", "written", "packed")
-    command("fp8", fp8, "model")
     timing = command("time", time_plans, "packed")
     timing.add_argument("names", nargs="*")
     timing.add_argument("--runs", nargs="*", choices=RUNS, default=["default"])
     measuring = command("measure", measure, "models", "packed")
     measuring.add_argument("name")
-    measuring.add_argument("--samples", type=int, default=800)
-    measuring.add_argument("--tolerance", type=float, nargs="+", default=[0.01, 0.2], help="a search for each")
+    measuring.add_argument("--samples", type=int, default=300)
+    measuring.add_argument("--tolerance", type=float, nargs="+", default=[0.01], help="a search for each")
+    measuring.add_argument("--precision", default="int8")
+    measuring.add_argument("--pin", nargs="+", default=[], help="layers to quantize whether or not that pays")
     measuring.add_argument("--out", type=Path, help="a folder to keep the models and results in")
     for each in (timing, measuring):
         each.add_argument("--rivals", action="store_true", help="TensorRT's own INT8 takes minutes to build")

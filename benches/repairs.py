@@ -85,11 +85,11 @@ def compare(name, expected, actual):
     if name == "dinov2":
         return {"error": relative_error(expected, actual)}
     error = relative_error(*(each - each.mean(-1, keepdims=True) for each in (expected, actual)))
-    return {"error": error, "changed_answers": round(np.mean(expected.argmax(-1) != actual.argmax(-1)), 4)}
+    return {"error": error, "changed_answers": round(float(np.mean(expected.argmax(-1) != actual.argmax(-1))), 4)}
 
 
 def relative_error(expected, actual):
-    return round(np.linalg.norm(expected - actual) / np.linalg.norm(expected), 4)
+    return round(float(np.linalg.norm(expected - actual) / np.linalg.norm(expected)), 4)
 
 
 def cpu_seconds(python, *arguments, log):

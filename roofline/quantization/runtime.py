@@ -50,6 +50,7 @@ class Session:
         self._floats = float_inputs(model)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # NumPy or another session runs next
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, optimization.value)
         self._folder = tempfile.TemporaryDirectory()  # the runtime maps the weights from it
         save_model(model, path := Path(self._folder.name, "model.onnx"), external=True)
