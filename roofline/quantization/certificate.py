@@ -12,7 +12,7 @@ from roofline.quantization.judge import Judgement
 def certified(job: Job, picked: Conversion, fallbacks: Iterable[Conversion], checker: Checker) -> Conversion:
     """The last of the `fallbacks` has no 8 bits but the user's pins.
 
-    One before it is a second try on the same samples. Lest chance pass it, it must hold with its sampling error added.
+    One before it is a second try on the same samples. Lest chance pass it, it must hold with room to spare.
     """
     conversion, judgement, tolerance = picked, _certificate(job, picked, checker), checker.judge.tolerance
     if not (first := judgement.accuracy).loss <= tolerance:

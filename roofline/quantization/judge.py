@@ -28,10 +28,16 @@ class Finding(NamedTuple):
     steady_error: float  # the same of the score's steady loss
 
     @property
-    def outlook(self) -> float:
-        """With room for chance. One standard error is enough for a steady estimate, which errs on the high side."""
+    def cautious(self) -> float:
         if self.score.steady_loss is None:
             return self.score.loss + self.error
+        return max(self.score.steady_loss + self.steady_error, self.score.loss)
+
+    @property
+    def outlook(self) -> float:
+        """One standard error is room enough for a steady estimate, which errs on the high side."""
+        if self.score.steady_loss is None:
+            return self.cautious
         return max(self.score.steady_loss + self.steady_error / 2, self.low)
 
     @property
@@ -59,8 +65,8 @@ class Record(NamedTuple):
 @dataclass(frozen=True)
 class Judgement:
     accuracy: Accuracy
-    cautious_loss: float  # what another set of samples of this size would seldom exceed
-    outlook: float  # which picks plans: the same, but a few changed answers count only as far as chance cannot explain
+    cautious_loss: float  # at least the loss, and with the sampling error of its steadiest estimate added
+    outlook: float  # which picks plans: with room for chance too, but a few changed answers count only as far as chance cannot explain
 
 
 class Judge:
@@ -106,7 +112,7 @@ class Judge:
         others = [f for f in deciding if f not in coarse]
         return Judgement(
             self._accuracy(whole, findings, deciding),
-            cautious_loss=max([*(f.score.loss + f.error for f in others), *(f.score.loss for f in coarse)]),
+            cautious_loss=max([*(f.cautious for f in others), *(f.score.loss for f in coarse)]),
             outlook=max([*(f.outlook for f in others), *(f.low for f in coarse)]),
         )
 

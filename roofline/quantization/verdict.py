@@ -134,7 +134,7 @@ def _what_was_written(result: Quantized, conversion: Conversion) -> Iterator[str
         yield from what_was_measured(measurement)
     if conversion.refused:
         is_reserve = conversion.plans and conversion.outcome.plan.placement != conversion.plans.safest.placement
-        reserve = " This safer one held there with its sampling error added." if is_reserve else ""
+        reserve = " This safer one held there, with room for chance." if is_reserve else ""
         yield (
             f"The {name} plan that was picked failed on the samples that certify it, with a loss of "
             f"{conversion.refused.loss:.2%} ({conversion.refused.measure}).{reserve} "

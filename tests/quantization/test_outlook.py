@@ -34,24 +34,24 @@ def true_drop(deviation):
     return 1 - right[1] / right[0]
 
 
-def share_picked(deviation, labelled, count):
+def share_passed(figure, deviation, labelled, count):
     found = []
     for seed in range(40):
         labels = drawn_label(np.random.default_rng(1000 + seed)) if labelled else None
         found.append(judgement_of(odds, noise(deviation), count, "classification", labels, seed)[1])
-    return np.mean([judgement.outlook <= TOLERANCE for judgement in found])
+    return np.mean([getattr(judgement, figure) <= TOLERANCE for judgement in found])
 
 
 @pytest.mark.parametrize("labelled", [False, True])
 def test_a_plan_that_loses_a_third_of_the_tolerance_is_mostly_picked(labelled):
     assert true_drop(0.65) == pytest.approx(TOLERANCE / 3, rel=0.1)
-    assert share_picked(0.65, labelled, 90) >= 0.85
+    assert share_passed("outlook", 0.65, labelled, 90) >= 0.85
 
 
 @pytest.mark.parametrize("labelled", [False, True])
 def test_a_plan_that_loses_twice_the_tolerance_is_seldom_picked(labelled):
     assert true_drop(1.8) == pytest.approx(2 * TOLERANCE, rel=0.1)
-    assert share_picked(1.8, labelled, 90) <= 0.1
+    assert share_passed("outlook", 1.8, labelled, 90) <= 0.1
 
 
 def test_changed_answers_count_where_chance_cannot_explain_them():
@@ -63,3 +63,9 @@ def test_changed_answers_count_where_chance_cannot_explain_them():
 
     judgement = judgement_of(near_ties, tipped, 200, "classification")[1]
     assert judgement.outlook == judgement.accuracy.loss_low > TOLERANCE
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_a_second_try_seldom_passes_a_plan_that_is_over_the_tolerance(labelled):
+    assert true_drop(1.3) == pytest.approx(1.2 * TOLERANCE, rel=0.1)
+    assert share_passed("cautious_loss", 1.3, labelled, 90) <= 0.1
