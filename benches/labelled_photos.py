@@ -11,15 +11,19 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+SIDES = {"crops": 224, "detr": 320}
+
 
 def main(dataset, folder):
     with (dataset / "images.csv").open(encoding="utf-8") as file:
         labels = {row["ImageId"]: int(row["TrueLabel"]) - 1 for row in csv.DictReader(file)}  # its 0 is "background"
-    (folder / "crops").mkdir(parents=True, exist_ok=True)
+    for part in SIDES:
+        (folder / part).mkdir(parents=True, exist_ok=True)
     names = sorted(labels)  # they are hashes, so the order is as good as random
     for name in names:
         image = Image.open(dataset / "images" / f"{name}.png").convert("RGB")
-        image.resize((224, 224)).save(folder / "crops" / f"{name}.png")
+        for part, side in SIDES.items():
+            image.resize((side, side)).save(folder / part / f"{name}.png")
     np.save(folder / "labels.npy", [labels[name] for name in names])
 
 

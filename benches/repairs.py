@@ -58,10 +58,10 @@ def read_inputs(folder, name):
         ids, masks = zip(*((each.ids, each.attention_mask) for each in encoded))
         return {"input_ids": np.array(ids), "attention_mask": np.array(masks)}
     if name == "yolo":
-        return {"images": read_images(folder / "shapes2")}
-    parts = ("detr200", "detrtest") if name == "detr" else ("crops",)
+        return {"images": read_images(folder / "shapes")}
+    images = read_images(folder / ("detr" if name == "detr" else "crops"))
     mean, deviation = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[:, :, None, None]
-    return {"images": (np.concatenate([read_images(folder / part) for part in parts]) - mean) / deviation}
+    return {"images": (images - mean) / deviation}
 
 
 def answers(path, inputs):

@@ -66,7 +66,7 @@ class Record(NamedTuple):
 class Judgement:
     accuracy: Accuracy
     cautious_loss: float  # at least the loss, and with the sampling error of its steadiest estimate added
-    outlook: float  # which picks plans: with room for chance too, but a few changed answers count only as far as chance cannot explain
+    outlook: float  # picks plans: has room for chance too, but counts changed answers only beyond what chance explains
 
 
 class Judge:
