@@ -11,6 +11,7 @@ import roofline
 from roofline.graph.inputs import Sizes
 from roofline.graph.model import read_model
 from roofline.graph.resolve import resolve
+from roofline.quantization.runtime import saturating_passes
 from roofline.work.count import count
 
 ROOT = Path(__file__).parent.parent
@@ -60,6 +61,14 @@ def run(proto, feeds):
     options.log_severity_level = 3
     source = proto.SerializeToString() if isinstance(proto, onnx.ModelProto) else str(proto)
     return onnxruntime.InferenceSession(source, options).run(None, feeds)
+
+
+def run_optimized(path, feeds):
+    """In a default session. Where its INT8 sums saturate, it must still run, but one that sums rightly answers."""
+    outputs = onnxruntime.InferenceSession(path).run(None, feeds)
+    if passes := saturating_passes():
+        return onnxruntime.InferenceSession(path, disabled_optimizers=set(passes)).run(None, feeds)
+    return outputs
 
 
 def small_cnn(width=64, side=32):

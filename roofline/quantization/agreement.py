@@ -7,7 +7,7 @@ import numpy as np
 from roofline.errors import RooflineError
 from roofline.ir import Array
 from roofline.quantization.check import Checker
-from roofline.quantization.runtime import Optimization, Session
+from roofline.quantization.runtime import Optimization, Session, saturating_passes
 from roofline.quantization.simulation import with_ready_weights
 from roofline.rewrite.editable import Editable
 
@@ -36,6 +36,8 @@ def _fault(model: Editable, original: Editable, checker: Checker) -> str | None:
         outputs = (zip(right, exact.run(sample), default.run(sample)) for right, sample in zip(expected, samples))
         if all(_is_as_close(*output) for output in itertools.chain.from_iterable(outputs)):
             return None
+        if passes := saturating_passes():  # this processor's fault, which neither the model nor a GPU has
+            default = Session(model, Optimization.DEFAULT, skip=passes)
         # Integer kernels round otherwise, which may move a box or reorder a list and still lose nothing.
         before, after = (checker.rank("Checking a default session", each, _JUDGED) for each in (exact, default))
     except RooflineError as error:

@@ -31,6 +31,7 @@ from roofline.quantization.judge import Judge
 from roofline.quantization.measurement import engine_path
 from roofline.quantization.options import CalibrationOptions, JudgeOptions, MeasureOptions, SampleOptions
 from roofline.quantization.profiles import profiles_for
+from roofline.quantization.runtime import FP8_NOTE
 from roofline.quantization.samples import Reader, Samples, SampleSource
 from roofline.quantization.sets import Progress, Sets, split
 from roofline.quantization.tasks.custom import Custom
@@ -140,6 +141,8 @@ def quantize(
 
     if repair and not calibrating.tries_repairs:
         notes += _repair_notes(result)
+    if result.fp8_layers:
+        notes.append(FP8_NOTE)
     command = trtexec_line_of_file(output, Sizes(shapes=build_shapes(parsed, graph.inputs)), release, ranges)
     assumed = graph.notes if target else ()
     return replace(result, trtexec=command.line, notes=(*assumed, *notes, *result.notes, *command.warnings))

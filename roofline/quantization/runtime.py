@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
+import onnx
+import onnx_ir as ir
 
 from roofline.errors import RooflineError
 from roofline.ir import Array
@@ -16,6 +18,8 @@ from roofline.quantization.samples import Sample
 from roofline.rewrite.editable import Editable, name_of, operands
 from roofline.rewrite.float_types import FP16, FP32, float_inputs
 from roofline.rewrite.save import save_model
+
+FP8_NOTE = "ONNX Runtime before 1.32 opens FP8 models only with the session option session.disable_quant_qdq set to 1."
 
 
 class Optimization(Enum):
@@ -33,7 +37,10 @@ class Runner(Protocol):
 
 
 class Session:
-    def __init__(self, model: Editable, optimization: Optimization = Optimization.BASIC) -> None:
+    def __init__(
+        self, model: Editable, optimization: Optimization = Optimization.BASIC, skip: Sequence[str] = ()
+    ) -> None:
+        """`skip` names passes of the optimizer."""
         try:
             import onnxruntime
         except ImportError as error:
@@ -52,12 +59,16 @@ class Session:
         options.log_severity_level = 4
         options.add_session_config_entry("session.force_spinning_stop", "1")  # NumPy or another session runs next
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, optimization.value)
+        if optimization is Optimization.DEFAULT and not _opens_fp8(onnxruntime.__version__) and _has_fp8(model):
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
         self._folder = tempfile.TemporaryDirectory()  # the runtime maps the weights from it
         save_model(model, path := Path(self._folder.name, "model.onnx"), external=True)
         if optimization is Optimization.DEFAULT:
             _require_no_crash(path)
         try:
-            self._session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(
+                str(path), options, ["CPUExecutionProvider"], disabled_optimizers=set(skip)
+            )
         except Exception as error:  # its errors share no base class
             raise RooflineError(
                 f"ONNX Runtime cannot load the model: {str(error).replace(str(path), 'it')[:400]}"
@@ -74,6 +85,28 @@ class Session:
         except Exception as error:
             raise RooflineError(f"The model does not run on a sample from {sample.file}: {str(error)[:400]}") from error
         return results
+
+
+def saturating_passes() -> list[str]:
+    """With no VNNI, x86 adds pairs of UINT8 x INT8 products in 16 bits. Such a processor is known by a wrong sum."""
+    import onnxruntime
+
+    probe = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 13]> g (uint8[4,64] a, int8[64,16] b) => (int32[4,16] y) '
+        "{ y = MatMulInteger(a, b) }"
+    )
+    session = onnxruntime.InferenceSession(probe.SerializeToString(), None, ["CPUExecutionProvider"])
+    (sums,) = session.run(None, {"a": np.full((4, 64), 255, np.uint8), "b": np.full((64, 16), 127, np.int8)})
+    return [] if (sums == 64 * 255 * 127).all() else ["QDQS8ToU8Transformer"]
+
+
+def _opens_fp8(version: str) -> bool:
+    """Older ones take FP8 pairs for integers, and fuse them into operators that refuse them (their issue 22269)."""
+    return tuple(map(int, version.split(".")[:2])) >= (1, 32)
+
+
+def _has_fp8(model: Editable) -> bool:
+    return any(value.dtype == ir.DataType.FLOAT8E4M3FN for value in model.values())
 
 
 def _require_no_crash(path: Path) -> None:

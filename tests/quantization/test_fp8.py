@@ -5,14 +5,18 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto, numpy_helper
+from packaging.version import Version
 
 import roofline
 from roofline.live.builder import BuildOptions, TensorRT
 from roofline.rewrite.load import open_model
-from tests.models import model, run, small_cnn
+from tests.models import model, run, run_optimized, small_cnn
 from tests.rewrite.generated import generate
 from tests.rewrite.test_generated import error, needs_rtx
 
+needs_fp8_fusion = pytest.mark.skipif(
+    Version(onnxruntime.__version__) < Version("1.32"), reason="A default session of this ONNX Runtime refuses FP8."
+)
 EVERYWHERE = {"hw": "l40s", "batch": 256, "precision": "fp8", "pin": {"*": "fp8"}, "tolerance": 1e9}
 
 
@@ -66,6 +70,7 @@ def test_the_search_simulates_fp8_and_not_int8(tmp_path):
     assert result.accuracy.cosine > 0.998
 
 
+@needs_fp8_fusion
 @pytest.mark.parametrize("clamp", ["Relu(a)", "Clip(a, low, high)"])
 @pytest.mark.parametrize("product", ["MatMul(r, w)", "Gemm(r, w)", "Gemm(r, w, b)", "Gemm<alpha=0.5>(r, w, b)"])
 def test_a_default_session_keeps_a_clamp_before_fp8(clamp, product, tmp_path):
@@ -75,7 +80,24 @@ def test_a_default_session_keeps_a_clamp_before_fp8(clamp, product, tmp_path):
     )
     feeds = {"x": normal(10, 64)}
     roofline.quantize(proto, path := tmp_path / "out.onnx", samples=feeds, tensorrt=11, **EVERYWHERE)
-    assert error(run(proto, feeds), onnxruntime.InferenceSession(path).run(None, feeds)) < 0.08
+    assert error(run(proto, feeds), run_optimized(path, feeds)) < 0.08
+
+
+def test_fp8_is_written_under_a_runtime_that_takes_it_for_integers(monkeypatch, tmp_path):
+    real = onnxruntime.InferenceSession
+
+    def as_in_1_30(path, options, providers, **others):
+        fuses = options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        if fuses and "DequantizeLinear" in {node.op_type for node in onnx.load(path).graph.node}:
+            options.get_session_config_entry("session.disable_quant_qdq")  # raises unless it is set
+        return real(path, options, providers, **others)
+
+    monkeypatch.setattr(onnxruntime, "__version__", "1.30.0")
+    monkeypatch.setattr(onnxruntime, "InferenceSession", as_in_1_30)
+    proto = model("(float[batch,64] x) => (float[batch,64] y)", "y = MatMul(x, w)", w=(64, 64))
+    result = roofline.quantize(proto, tmp_path / "out.onnx", samples={"x": normal(10, 64)}, **EVERYWHERE)
+    assert result.fp8_layers == ("y",)
+    assert any("disable_quant_qdq" in note for note in result.notes)
 
 
 @pytest.mark.parametrize(("first", "second"), [("int8", "fp8"), ("fp8", "int8")])
@@ -94,12 +116,13 @@ def test_a_cache_is_for_one_type(first, second, tmp_path):
 
 
 @needs_rtx
+@needs_fp8_fusion
 @pytest.mark.parametrize("seed", range(4))
 def test_generated_models_run_and_build(seed, tmp_path):
     proto, feeds = generate(seed)
     roofline.quantize(proto, path := tmp_path / "out.onnx", samples=feeds, tensorrt="rtx", **EVERYWHERE)
     onnx.checker.check_model(path, full_check=True)
-    assert error(run(proto, feeds), onnxruntime.InferenceSession(path).run(None, feeds)) < 0.2
+    assert error(run(proto, feeds), run_optimized(path, feeds)) < 0.2
     options = BuildOptions(target="SM89", profiles=[{name: (value.shape,) * 3 for name, value in feeds.items()}])
     assert TensorRT().build(open_model(path), options)
 

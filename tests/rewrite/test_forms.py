@@ -6,7 +6,6 @@ import tracemalloc
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import TensorProto
 
@@ -16,7 +15,7 @@ from roofline.rewrite.convert import in_fp32, rewrite
 from roofline.rewrite.load import open_model
 from roofline.rewrite.save import save_model
 from roofline.target.tensorrt import TENSORRT_10, find_release
-from tests.models import model, run, small_cnn, workload
+from tests.models import model, run, run_optimized, small_cnn, workload
 from tests.rewrite.test_generated import error
 
 
@@ -35,7 +34,7 @@ def in_int8(proto, activations, weights, tensorrt=10):
 
 def default_error(proto, written, feeds, tmp_path):
     save_model(written, path := tmp_path / "out.onnx")
-    return error(run(proto, feeds), onnxruntime.InferenceSession(path).run(None, feeds))
+    return error(run(proto, feeds), run_optimized(path, feeds))
 
 
 @pytest.mark.parametrize("tensorrt", [8, 10])
@@ -227,3 +226,13 @@ def test_no_convolution_is_planned_in_int8_for_tensorrt_rtx():
     result = roofline.analyze(small_cnn(256), "t4", batch=64, tensorrt="rtx")
     assert {layer.precision for layer in result.run("int8").layers if layer.family == "conv"} == {"fp16"}
     assert "builds no INT8 convolution" in result.run("int8").notes[0]
+
+
+def test_a_processor_whose_int8_sums_saturate_does_not_fail_the_model(tmp_path):
+    """Every product is near 255 x 127 once ONNX Runtime makes the inputs unsigned. Two of those are past 16 bits."""
+    body = "a = Conv(x, w) r = Relu(a) y = Conv(r, w)"
+    proto = model("(float[n,64,4,4] x) => (float[n,64,4,4] y)", body, w=np.full((64, 64, 1, 1), 1 / 64, "f"))
+    feeds = {"x": 3 + normal(10, 64, 4, 4) / 10}
+    options = {"hw": "t4", "tensorrt": 8, "pin": {"*": "int8"}, "task": "tensors"}
+    assert roofline.quantize(proto, path := tmp_path / "out.onnx", samples=feeds, **options).int8_layers
+    assert error(run(proto, feeds), run_optimized(path, feeds)) < 0.01

@@ -5,13 +5,12 @@ import os
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import roofline
 from roofline.live.builder import BuildOptions, TensorRT
 from roofline.rewrite.load import open_model
-from tests.models import model, run
+from tests.models import model, run, run_optimized
 from tests.rewrite.generated import generate
 
 SEEDS = range(int(os.environ.get("ROOFLINE_SEEDS", "10")))
@@ -40,9 +39,7 @@ def test_a_default_session_agrees(seed, tensorrt, tmp_path):
     onnx.checker.check_model(path, full_check=True)
     graph = onnx.load(path).graph
     assert (list(graph.input), list(graph.output)) == (list(proto.graph.input), list(proto.graph.output))
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    expected, default = run(proto, feeds), onnxruntime.InferenceSession(path, options).run(None, feeds)
+    expected, default = run(proto, feeds), run_optimized(path, feeds)
     if any(node.op_type == "QuantizeLinear" for node in graph.node):
         # Rounding to 8 bits loses something, and the optimizations must add nothing to that.
         assert error(expected, default) < min(0.5, 0.01 + 1.5 * error(expected, run(path, feeds)))

@@ -2,14 +2,13 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import TensorProto
 
 import roofline
 from roofline.live.builder import BuildOptions, TensorRT
 from roofline.rewrite.load import open_model
-from tests.models import model, run, small_cnn
+from tests.models import model, run, run_optimized, small_cnn
 from tests.rewrite.generated import generate
 from tests.rewrite.test_generated import SEEDS, error, needs_rtx
 
@@ -66,7 +65,7 @@ def test_a_default_session_agrees(seed, tensorrt, tmp_path):
     before = {value.name: value.type.tensor_type.elem_type for value in (*proto.graph.input, *proto.graph.output)}
     assert list(types_of(path).items()) == list((before | dict.fromkeys(result.retyped, HALF)).items())
     expected, given = run(proto, feeds), as_it_takes(path, feeds)
-    default = error(expected, onnxruntime.InferenceSession(path).run(None, given))
+    default = error(expected, run_optimized(path, given))
     assert default < (min(0.5, 0.01 + 1.5 * error(expected, run(path, given))) if result.int8_layers else 0.02)
 
 
