@@ -3,6 +3,7 @@
     python -m benches.gains pack MODELS WRITTEN PACKED            no GPU
     python -m benches.gains time PACKED [NAME...] [--rivals]      the default plans against FP16
     python -m benches.gains measure MODELS PACKED NAME [--rivals] `--measure` against FP16 and both rivals
+    python -m benches.gains draws PACKED NAME OUT [--rivals]      how much builds of the default plan differ
 
 MODELS and WRITTEN are benches.repairs' two folders. `pack` copies their graphs with the scales but no weights, which
 take under 1 MB and decide the same kernels. The rivals are ModelOpt's placement and, on TensorRT 8, its own INT8.
@@ -13,6 +14,8 @@ and `measure` finds its FP16 layers there. All of a model's engines are then tim
 
 import argparse
 import contextlib
+import functools
+import itertools
 import re
 import statistics
 import tempfile
@@ -32,6 +35,7 @@ from roofline.live.bench import buildable
 from roofline.live.builder import BuildOptions
 from roofline.live.feeds import random_feeds
 from roofline.live.inference import infer
+from roofline.live.recording import time_engine
 from roofline.live.timing import executing
 from roofline.quantization.engines import this_machine
 from roofline.rewrite.load import open_model
@@ -98,7 +102,7 @@ class Race:
         if (modelopt := self.arguments.packed / f"{name}.modelopt.onnx").exists():
             self.build("ModelOpt's placement", modelopt, Precision.INT8)
         if not self.machine.target.tensorrt.strong_typing:
-            with placeholder_ranges(self.machine.tensorrt):
+            with configured(self.machine.tensorrt, set_placeholder_ranges):
                 self.build("TensorRT's own INT8", original, Precision.FP16, flags={"INT8"})
 
     def answers(self, engine, images):
@@ -130,21 +134,31 @@ class Race:
 
 
 @contextlib.contextmanager
-def placeholder_ranges(tensorrt):
-    """With the INT8 flag and a range for every tensor, TensorRT 8 chooses the layers itself, as under trtexec."""
+def configured(tensorrt, change):
+    """For settings that the product does not have."""
     configure = tensorrt._config
 
-    def with_ranges(builder, network, options):
-        inputs = [network.get_input(index) for index in range(network.num_inputs)]
-        for tensor in [*inputs, *(layer.get_output(index) for layer in network for index in range(layer.num_outputs))]:
-            tensor.dynamic_range = -4, 4
-        return configure(builder, network, options)
+    def changed(builder, network, options):
+        change(network, config := configure(builder, network, options))
+        return config
 
-    tensorrt._config = with_ranges
+    tensorrt._config = changed
     try:
         yield
     finally:
         tensorrt._config = configure
+
+
+def set_placeholder_ranges(network, config):
+    """With the INT8 flag and a range for every tensor, TensorRT 8 chooses the layers itself, as under trtexec."""
+    inputs = [network.get_input(index) for index in range(network.num_inputs)]
+    for tensor in [*inputs, *(layer.get_output(index) for layer in network for index in range(layer.num_outputs))]:
+        tensor.dynamic_range = -4, 4
+
+
+def set_timings(runs, network, config):
+    """How many runs TensorRT averages for each tactic."""
+    config.avg_timing_iterations = runs
 
 
 def sizes_of(arguments):
@@ -162,6 +176,24 @@ def time_plans(arguments):
             if arguments.rivals:
                 race.build_rivals(original, name)
             race.report(name)
+
+
+def draws(arguments):
+    """Each build times its tactics afresh. OUT gets each engine's layers and their times, to see where they differ."""
+    name = arguments.name
+    with this_machine(arguments.hw, None) as machine:
+        race, machine.tensorrt.cache = Race(machine, arguments), None
+        for draw, runs in itertools.product(range(arguments.count), arguments.timings):
+            with configured(machine.tensorrt, functools.partial(set_timings, runs)):
+                race.build(f"draw {draw}, timings {runs}", arguments.packed / f"{name}.default.onnx", Precision.INT8)
+        if arguments.rivals:
+            race.build_rivals(arguments.packed / f"{name}.onnx", name)
+        race.report(name)
+        for label, (engine, _) in race.engines.items():
+            (folder := arguments.out / re.sub(r"\W+", "-", label)).mkdir(parents=True, exist_ok=True)
+            with executing(machine.tensorrt, machine.gpu, engine, race.feeds) as execution:
+                for file, content in time_engine(execution, machine.gpu.pci_bus_id).files.items():
+                    (folder / file).write_bytes(content)
 
 
 def measure(arguments):
@@ -242,7 +274,12 @@ def parser():
     measuring.add_argument("--precision", default="int8")
     measuring.add_argument("--pin", nargs="+", default=[], help="layers to quantize whether or not that pays")
     measuring.add_argument("--out", type=Path, help="a folder to keep the models and results in")
-    for each in (timing, measuring):
+    drawing = command("draws", draws, "packed")
+    drawing.add_argument("name")
+    drawing.add_argument("out", type=Path)
+    drawing.add_argument("--count", type=int, default=3)
+    drawing.add_argument("--timings", type=int, nargs="+", default=[1, 8], help="the API's default, and trtexec's")
+    for each in (timing, measuring, drawing):
         each.add_argument("--rivals", action="store_true", help="TensorRT's own INT8 takes minutes to build")
     return top
 
