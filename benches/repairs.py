@@ -25,6 +25,7 @@ from benches import one_thread
 
 TEST = 200
 TOKENS = 64
+IMAGENET_CLASSES = 1000
 PLANS = {  # the device and the batch
     "resnet18": ("h100", 32),
     "resnet50": ("h100", 32),
@@ -145,7 +146,7 @@ def bench(name, arguments):
             figures = run_ours(OPTIONS[run], model, samples, written, PLANS[name])
         expected, actual = np.load(reference), answers(written, test)
         figures |= compare(name, expected, actual)
-        if (labels := arguments.folder / "labels.npy").exists() and "changed_answers" in figures:
+        if (labels := arguments.folder / "labels.npy").exists() and expected.shape[1:] == (IMAGENET_CLASSES,):
             truth = np.load(labels)[-held_out:]
             figures["top1"] = [round(np.mean(each.argmax(-1) == truth), 4) for each in (expected, actual)]
         line = json.dumps({"model": name, "run": run, "samples": arguments.samples, **figures})
