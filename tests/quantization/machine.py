@@ -8,12 +8,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
-import onnxruntime
 
 import roofline
 from roofline.live.builder import installed_release
 from roofline.live.timing import Execution, Latency
 from roofline.quantization import engines
+from roofline.quantization.runtime import Optimization, Session
+from roofline.quantization.samples import Sample
+from roofline.rewrite.load import open_model
 from roofline.rewrite.save import save_model
 
 TYPE_NAMES = {"float32": "FLOAT", "float16": "HALF"}
@@ -52,9 +54,7 @@ class Engine:
 
     def __init__(self, machine, plan):
         self.machine, self.proto = machine, onnx.load_from_string(plan)
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        self.session = onnxruntime.InferenceSession(plan, options)
+        self.session = Session(open_model(self.proto), Optimization.NONE)  # it rounds FP16 as a GPU does
         self.inputs = [value.name for value in self.proto.graph.input]
         self.tensors = {v.name: v.type.tensor_type for v in (*self.proto.graph.input, *self.proto.graph.output)}
         self.num_io_tensors = len(self.tensors)
@@ -97,7 +97,7 @@ class Engine:
             shape = self.shapes.get(name) or self.get_tensor_shape(name)
             value = memory[self.addresses[name]].view(self.dtype(name)).reshape(shape)
             feeds[name] = value.astype(onnx.helper.tensor_dtype_to_np_dtype(self.tensors[name].elem_type))
-        for output, result in zip(self.proto.graph.output, self.session.run(None, feeds)):
+        for output, result in zip(self.proto.graph.output, self.session.run(Sample(feeds, None, "the GPU"))):
             value, address = self.machine.spoil(self.quantized(), result).astype(self.dtype(output.name)), None
             if allocator := self.allocators.get(output.name):
                 address = allocator.reallocate_output(output.name, 0, value.nbytes, 256)
