@@ -33,6 +33,7 @@ from roofline.graph.ranges import ShapeRange
 from roofline.graph.resolve import resolve
 from roofline.live.bench import buildable
 from roofline.live.builder import BuildOptions
+from roofline.live.cache import Cache
 from roofline.live.feeds import random_feeds
 from roofline.live.inference import infer
 from roofline.live.recording import time_engine
@@ -179,15 +180,18 @@ def time_plans(arguments):
 
 
 def draws(arguments):
-    """Each build times its tactics afresh. OUT gets each engine's layers and their times, to see where they differ."""
-    name = arguments.name
-    with this_machine(arguments.hw, None) as machine:
-        race, machine.tensorrt.cache = Race(machine, arguments), None
+    """FP16 and then the plan, as `--measure` builds them, each time from an empty cache. OUT gets their layer times."""
+    name, original = arguments.name, arguments.packed / f"{arguments.name}.onnx"
+    with this_machine(arguments.hw, None) as machine, tempfile.TemporaryDirectory() as caches:
+        race = Race(machine, arguments)
         for draw, runs in itertools.product(range(arguments.count), arguments.timings):
+            label = f"draw {draw}, timings {runs}"
+            machine.tensorrt.cache = Cache(Path(caches, label))
             with configured(machine.tensorrt, functools.partial(set_timings, runs)):
-                race.build(f"draw {draw}, timings {runs}", arguments.packed / f"{name}.default.onnx", Precision.INT8)
+                race.build(f"FP16, {label}", original, Precision.FP16)
+                race.build(f"INT8, {label}", original.with_suffix(".default.onnx"), Precision.INT8)
         if arguments.rivals:
-            race.build_rivals(arguments.packed / f"{name}.onnx", name)
+            race.build_rivals(original, name)
         race.report(name)
         for label, (engine, _) in race.engines.items():
             (folder := arguments.out / re.sub(r"\W+", "-", label)).mkdir(parents=True, exist_ok=True)
