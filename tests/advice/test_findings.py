@@ -22,7 +22,8 @@ def test_placement_decides_as_it_did_on_the_h100():
 
 def test_the_five_missing_pairs_are_named():
     missing = [f for f in findings(DATA / "resnet50_qdq.onnx", "h100", "qdq", batch=32) if "missing" in f.action]
-    skips = {f"/layer{n}/layer{n}.0/downsample/downsample.0/Conv" for n in (1, 2, 3, 4)}
+    # In the engine recorded from this file, these are the convolutions that write a float residual.
+    skips = {"/layer1/layer1.0/conv3/Conv", *(f"/layer{n}/layer{n}.0/downsample/downsample.0/Conv" for n in (2, 3, 4))}
     assert {finding.layers[0] for finding in missing} == skips | {"/layer4/layer4.2/relu_2/Relu"}
     assert all(finding.saving_ms > 0 for finding in missing)
 

@@ -32,6 +32,45 @@ def test_a_convolution_takes_its_norm_residual_and_activation():
     assert layer.bytes == (2 * 8 * 32 * 784 + 32 * 32 + 32) * 4
 
 
+@pytest.mark.parametrize("order", ["ab", "ba"])
+@pytest.mark.parametrize("operands", ["a, b", "b, a"])
+@pytest.mark.parametrize(
+    ("a", "b", "taker"),  # channels, window and stride, and what TensorRT 8.6 made of each pair on an H100
+    [
+        ((64, 1, 1), (64, 1, 1), "first"),
+        ((64, 1, 1), (128, 1, 1), "first"),
+        ((64, 3, 1), (64, 3, 2), "first"),
+        ((64, 1, 1), (32, 1, 2), "a"),
+        ((128, 1, 1), (8, 3, 1), "a"),
+        ((64, 3, 1), (256, 1, 1), "b"),
+    ],
+)
+def test_which_of_two_convolutions_takes_their_sum(a, b, taker, operands, order):
+    inputs, lines, weights = [], [], {}
+    for name in order:
+        channels, window, stride = {"a": a, "b": b}[name]
+        inputs.append(f"float[2,{channels},{8 * stride},{8 * stride}] x{name}")
+        lines.append(f"{name} = Conv<strides={[stride] * 2}, pads={[window // 2] * 4}>(x{name}, w{name})")
+        weights[f"w{name}"] = (64, channels, window, window)
+    proto = model(
+        f"({', '.join(inputs)}) => (float y)", f"{' '.join(lines)} s = Add({operands}) y = Relu(s)", **weights
+    )
+    assert {order[0] if taker == "first" else taker, "s", "y"} in groups(proto)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_a_basic_blocks_shortcut_takes_the_sum_so_that_its_3x3_can_use_hoppers_kernels(precision):
+    """As in ResNet-18's engines from TensorRT 8.6 and 10."""
+    body = """
+        a = Conv<strides=[2,2], pads=[1,1,1,1]>(x, u) r = Relu(a) b = Conv<pads=[1,1,1,1]>(r, v)
+        c = Conv<strides=[2,2]>(x, w) s = Add(b, c) t = Relu(s) y = Conv<pads=[1,1,1,1]>(t, v)
+    """
+    weights = {"u": (256, 128, 3, 3), "v": (256, 256, 3, 3), "w": (256, 128, 1, 1)}
+    proto = model("(float[32,128,28,28] x) => (float y)", body, **weights)
+    (run,) = roofline.analyze(proto, "h100", precision=precision, pin={"*": precision}).runs
+    assert {layer.nodes for layer in run.layers if layer.precision == precision} >= {("b",), ("c", "s", "t")}
+
+
 def test_a_tensor_that_others_read_ends_the_group():
     proto = model("(float[8,32,28,28] x) => (float y, float c)", "c = Conv(x, w) y = Relu(c)", w=(32, 32, 1, 1))
     assert groups(proto) == [{"c"}, {"y"}]

@@ -77,8 +77,8 @@ def test_one_selection_drives_every_view(opened, resnet):
     assert "".join(lit).count("M") == len(chosen)
 
     page.click("#clear")
-    page.get_by_role("button", name="layer1.*/conv3").first.click()
-    expect(page.locator("#count")).to_contain_text("3 of")
+    page.get_by_role("button", name="layer2.*/conv3").first.click()
+    expect(page.locator("#count")).to_contain_text("4 of")
     expect(page.locator(ROWS)).to_have_count(1)
 
 

@@ -19,8 +19,8 @@ def fuse(flow: Flow, placement: Placement, rules: FusionRules, *, attention: boo
     for node in flow.nodes:
         if attention and flow.family(node) == Family.SOFTMAX:
             fuse_attention(groups, node)
-    for node in _deepest_first(flow):
-        if flow.family(node) in (*CONVOLUTIONS, Family.MATMUL) and node not in groups.of:
+    for node in _by_claim_to_residual(flow):
+        if node not in groups.of:
             fuse_epilogue(groups, node)
     for node in reversed(flow.nodes):
         if node not in groups.of and flow.family(node) not in (Family.CONTROL, Family.UNCOUNTED):
@@ -29,12 +29,23 @@ def fuse(flow: Flow, placement: Placement, rules: FusionRules, *, attention: boo
     return [describe(flow, nodes) for nodes in ordered]
 
 
-def _deepest_first(flow: Flow) -> list[Node]:
-    """Of two convolutions that meet in a residual Add, the main branch takes it, not the shortcut."""
+def _by_claim_to_residual(flow: Flow) -> list[Node]:
+    """Where two meet in an Add, the first here takes it.
+
+    Of convolutions, that is an unstrided 1x1, or else the one nearest the input. Of matrix products, the main branch's.
+    """
     depth: dict[Node | None, int] = {None: 0}
     for node in flow.nodes:
         depth[node] = 1 + max((depth.get(flow.producer.get(source), 0) for source in flow.sources(node)), default=0)
-    return sorted(flow.nodes, key=depth.__getitem__)[::-1]
+    by_depth = sorted(flow.nodes, key=depth.__getitem__)
+    convolutions = [node for node in by_depth if flow.family(node) in CONVOLUTIONS]
+    convolutions.sort(key=lambda node: not _is_unstrided_1x1(flow, node))
+    return [*(node for node in reversed(by_depth) if flow.family(node) == Family.MATMUL), *convolutions]
+
+
+def _is_unstrided_1x1(flow: Flow, node: Node) -> bool:
+    unstrided = all(stride == 1 for stride in node.attrs.get("strides", ()))
+    return unstrided and all(product.taps == 1 for product in flow.work[node].products)
 
 
 def _ready_at(flow: Flow, nodes: list[Node]) -> int:
