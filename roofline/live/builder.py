@@ -34,12 +34,14 @@ class BuildOptions:
     fp32_layers: Collection[str] = ()  # likewise: by their own names, or by those of their outputs
     optimization_level: int | None = None
     timing_cache: PathLike | None = None  # the user's own, in place of ours
+    draw: int = 0  # each has a timing cache of its own, and so picks its kernels afresh
     target: str = "CURRENT"  # TensorRT-RTX builds for a named GPU, such as SM86, with none present
     progress: Progress = field(default=lambda message: None)
 
     def settings(self) -> str:
         """All here that decides the engine."""
-        return repr((self.profiles, sorted(self.flags), sorted(self.fp32_layers), self.optimization_level, self.target))
+        precisions = sorted(self.flags), sorted(self.fp32_layers)
+        return repr((self.profiles, precisions, self.optimization_level, self.draw, self.target))
 
 
 class TensorRT:
@@ -200,7 +202,8 @@ class TensorRT:
             write_file(path, bytes(config.get_timing_cache().serialize()))
         elif self.cache is not None:
             # A low level tries fewer tactics, so its winners must not stand in for a higher level's.
-            entry = f"level-{getattr(config, 'builder_optimization_level', 3)}.timings"
+            level = getattr(config, "builder_optimization_level", 3)
+            entry = f"level-{level}-draw-{options.draw}.timings" if options.draw else f"level-{level}.timings"
             timings = config.create_timing_cache(self.cache.read(entry) or b"")
             if timings is None or not config.set_timing_cache(timings, ignore_mismatch=False):
                 timings = config.create_timing_cache(b"")

@@ -21,7 +21,8 @@ from roofline.variants import Variants
 _NOISE = 1.01  # two builds of one model differed by 0.4%, so a smaller gain than this is none
 # A rival is the plan if the 8-bit kernels that were not timed yet took this share of their forecast.
 _OPTIMISM = (0.8, 0.6)
-_MOST_ENGINES = 12
+_MOST_PLANS = 12
+_REBUILDS = 2  # TensorRT times each kernel alone, and of two that tie there, one can take 45% longer in the engine
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,10 @@ class Standings:
     ending: Ending
 
     def engine_of(self, placement: Placement) -> Built | None:
-        return next((entry.built for entry in self.entries if entry.placement == placement), None)
+        """Of several, the last that held, which is the fastest of those."""
+        own = [entry for entry in self.entries if entry.placement == placement]
+        winners = [entry for entry in reversed(own) if entry.holds]
+        return next((entry.built for entry in (*winners, *own)), None)
 
 
 def _is_faster(engine: Built | None, other: Built | None) -> bool:
@@ -81,7 +85,10 @@ class Contest:
         try:
             baseline = (plans.safest if plans else picked.plan).placement
             self.entries.append(Entry(Origin.BASELINE, baseline, self._built(Origin.BASELINE, baseline), holds=True))
-            self.ending = self._rivals(picked, plans) if plans else Ending.COMPLETE
+            deadline = monotonic() + self.budget_s
+            self.ending = self._rivals(picked, plans, deadline) if plans else Ending.COMPLETE
+            if self.ending == Ending.COMPLETE:
+                self.ending = self._rebuilds(deadline)
         except KeyboardInterrupt:
             self.ending = Ending.INTERRUPTED
         return Plan(self._leader.placement, frozenset(self.held)) if self.entries else None
@@ -97,8 +104,7 @@ class Contest:
                 self.ending = Ending.INTERRUPTED
         return _is_faster(self.standings.engine_of(reserve), self.entries[0].built if self.entries else None)
 
-    def _rivals(self, picked: Outcome, plans: Plans) -> Ending:
-        deadline = monotonic() + self.budget_s
+    def _rivals(self, picked: Outcome, plans: Plans, deadline: float) -> Ending:
         corrections, corrected = Corrections(plans.cost), 0
         if not self._was_built(picked.plan.placement):
             self._enter(Origin.PLAN, picked.plan.placement, picked, plans)
@@ -106,11 +112,21 @@ class Contest:
             if corrected < len(self.entries):
                 self._correct(corrections, self.entries[corrected], plans)
                 corrected += 1
-            elif len(self.entries) < _MOST_ENGINES and (rival := self._next_rival(plans, corrections)):
+            elif len(self.entries) < _MOST_PLANS and (rival := self._next_rival(plans, corrections)):
                 self._enter(*rival, picked, plans)
             else:
                 return Ending.COMPLETE
         return Ending.BUDGET
+
+    def _rebuilds(self, deadline: float) -> Ending:
+        """These time every layer again, so each needs room for the longest build so far. TensorRT-RTX times none."""
+        if self._leader.origin == Origin.BASELINE or self.workshop.machine.target.tensorrt.rtx:
+            return Ending.COMPLETE
+        for draw in range(1, _REBUILDS + 1):
+            if monotonic() + max(entry.built.build_s for entry in self.entries if entry.built) >= deadline:
+                return Ending.BUDGET
+            self._raced(Origin.REBUILD, self._leader.placement, cautious=False, draw=draw)
+        return Ending.COMPLETE
 
     def _correct(self, corrections: Corrections, entry: Entry, plans: Plans) -> None:
         if entry.built is None:
@@ -127,31 +143,35 @@ class Contest:
     def _was_built(self, placement: Placement) -> bool:
         return any(entry.placement == placement for entry in self.entries)
 
-    def _built(self, origin: Origin, placement: Placement) -> Built:
+    def _built(self, origin: Origin, placement: Placement, draw: int = 0) -> Built:
         def progress(step: str) -> None:
             self.checker.progress(f"Engine {len(self.entries) + 1}, {origin}: {step}")
 
         progress("building")
-        return self.workshop.build(self.build(placement), self.variants, placement, progress)
+        return self.workshop.build(self.build(placement), self.variants, placement, draw, progress)
 
     def _enter(self, origin: Origin, placement: Placement, picked: Outcome, plans: Plans) -> None:
-        entry, leader = Entry(origin, placement), self._leader
-        passed = {*plans.layers(picked.plan.placement), *plans.layers(leader.placement)}
+        passed = {*plans.layers(picked.plan.placement), *plans.layers(self._leader.placement)}
         layers = [name for name in plans.layers(placement) if name in plans.free]
         new = [name for name in layers if name not in passed]
+        entry = self._raced(origin, placement, cautious=bool(new))
+        if entry.holds is False:  # give up what it added, or else ever more of the most sensitive layers
+            layers.sort(key=lambda name: -picked.sensitivity.get(name, 0))
+            self.held.update(new or layers[: 4**self.retreats])
+            self.retreats += not new
+
+    def _raced(self, origin: Origin, placement: Placement, *, cautious: bool, draw: int = 0) -> Entry:
+        entry = Entry(origin, placement)
         try:
-            entry = replace(entry, built=(built := self._built(origin, placement)))
-            if _is_faster(built, leader.built):
-                entry = self._judged(entry, built, cautious=bool(new))
+            entry = replace(entry, built=(built := self._built(origin, placement, draw)))
+            if _is_faster(built, self._leader.built):
+                entry = self._judged(entry, built, cautious=cautious)
         except RooflineError as error:
             entry = replace(entry, failure=str(error))
         finally:  # after Ctrl-C too, so that the report has its time
             if entry.built or entry.failure:
                 self.entries.append(entry)
-        if entry.holds is False:  # give up what it added, or else ever more of the most sensitive layers
-            layers.sort(key=lambda name: -picked.sensitivity.get(name, 0))
-            self.held.update(new or layers[: 4**self.retreats])
-            self.retreats += not new
+        return entry
 
     def _judged(self, entry: Entry, built: Built, *, cautious: bool) -> Entry:
         """Layers that the search did not pass need its room for chance, or the certificate would often fail."""

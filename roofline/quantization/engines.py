@@ -77,12 +77,13 @@ class Workshop:
         self.notes: dict[str, None] = {}  # each once
         self._count, self._can_trace = 0, True
 
-    def build(self, model: Editable, variants: Variants, placement: Placement, progress: Progress) -> Built:
+    def build(self, model: Editable, variants: Variants, placement: Placement, draw: int, progress: Progress) -> Built:
         tensorrt = self.machine.tensorrt
         precision = Precision(placement.dtype if placement.quantizes else DType.FP16)
         flags, fp32 = {"FP16", precision.upper()}, layer_names(variants.flow, placement.fp32)
+        options = replace(self.options, flags=flags, fp32_layers=fp32, draw=draw, progress=progress)
         started = time.monotonic()
-        engine = tensorrt.build(model, replace(self.options, flags=flags, fp32_layers=fp32, progress=progress))
+        engine = tensorrt.build(model, options)
         build_s = time.monotonic() - started
 
         self._count += 1

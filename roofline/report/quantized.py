@@ -123,7 +123,8 @@ def _engines(result: Quantized) -> list[Table]:
         marks=marks | {row: Mark.CHOSEN for row, engine in enumerate(engines) if engine.written},
         chosen_as="written",
         meanings={
-            "Engine": "the baseline is FP16, and a corrected plan or a rival comes from the times before it",
+            "Engine": "the baseline is FP16, a corrected plan or a rival comes from the times before it, "
+            "and a rebuild is the winner with its kernels picked afresh",
             "Loss": "on the samples that pick the plan, judged only for the fastest so far",
         },
         legend=" ".join(failures),

@@ -105,6 +105,7 @@ class Origin(Term):
     PLAN = "plan"  # by the forecast
     REPLAN = "corrected plan"  # by the times of the engines before it
     RIVAL = "rival"  # wins if the 8-bit kernels that were not timed yet beat their forecast
+    REBUILD = "rebuild"  # the winner, with its kernels picked afresh
     RESERVE = "reserve"  # with half the estimated loss of a winner that failed its certificate
 
 

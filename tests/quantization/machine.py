@@ -55,6 +55,8 @@ class Engine:
     def __init__(self, machine, plan):
         self.machine, self.proto = machine, onnx.load_from_string(plan)
         self.session = Session(open_model(self.proto), Optimization.NONE)  # it rounds FP16 as a GPU does
+        self.draw = int(next(entry.value for entry in self.proto.metadata_props if entry.key == "draw"))
+        self.is_wrong = self.draw in machine.wrong_draws
         self.inputs = [value.name for value in self.proto.graph.input]
         self.tensors = {v.name: v.type.tensor_type for v in (*self.proto.graph.input, *self.proto.graph.output)}
         self.num_io_tensors = len(self.tensors)
@@ -98,7 +100,8 @@ class Engine:
             value = memory[self.addresses[name]].view(self.dtype(name)).reshape(shape)
             feeds[name] = value.astype(onnx.helper.tensor_dtype_to_np_dtype(self.tensors[name].elem_type))
         for output, result in zip(self.proto.graph.output, self.session.run(Sample(feeds, None, "the GPU"))):
-            value, address = self.machine.spoil(self.quantized(), result).astype(self.dtype(output.name)), None
+            spoilt = self.machine.spoil(self.quantized(), result * np.inf if self.is_wrong else result)
+            value, address = spoilt.astype(self.dtype(output.name)), None
             if allocator := self.allocators.get(output.name):
                 address = allocator.reallocate_output(output.name, 0, value.nbytes, 256)
                 allocator.notify_shape(output.name, value.shape)
@@ -119,6 +122,8 @@ class Machine:
     version: str = "10.3.0"
     int8_ms: dict = field(default_factory=dict)  # 0.5 where it is not listed, and 1 in FP16
     reformat_ms: float = 0.05
+    slow_draws: dict = field(default_factory=dict)  # how many times as long the INT8 engines of each draw take
+    wrong_draws: set = field(default_factory=set)
     spoil: object = lambda quantized, output: output
     before_build: object = lambda number: None
     builds: list = field(default_factory=list)
@@ -140,7 +145,7 @@ class Machine:
         def build(model, options):
             self.before_build(len(self.builds) + 1)
             self.builds.append(options)
-            save_model(model, path := folder / "built.onnx")
+            save_model(model.with_metadata({"draw": str(options.draw)}), path := folder / "built.onnx")
             return path.read_bytes()
 
         def trace(job):
@@ -166,6 +171,8 @@ class Machine:
         engine = Engine(self, plan)
         assert all(feeds[name].dtype == engine.dtype(name) for name in engine.inputs if feeds[name].dtype.kind == "f")
         rows = self.rows([node.name for node in engine.products()], engine.quantized())
+        slower = self.slow_draws.get(engine.draw, 1) if engine.quantized() else 1
+        rows = [(name, ms * slower) for name, ms in rows]
         execution = Execution(tensorrt, gpu, engine, engine)
         execution.run, execution.warm_up = engine.run, lambda: None
         execution.latency = lambda seconds=None: Latency(99.0, sum(ms for _, ms in rows))

@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -13,9 +14,9 @@ import roofline
 from roofline import RooflineError
 from roofline.cli import run as run_command
 from roofline.graph.ranges import ShapeRange
-from roofline.quantization import contest
+from roofline.quantization import contest, engines
 from tests.models import model
-from tests.quantization.machine import Machine
+from tests.quantization.machine import Engine, Machine
 
 NAMES = [f"conv{number}" for number in range(5)]
 
@@ -48,9 +49,9 @@ def origins(result):
     return [engine.origin for engine in result.measurement.engines]
 
 
-def test_a_plan_that_the_gpu_confirms_takes_two_builds(on, tmp_path):
+def test_a_plan_that_the_gpu_confirms_has_no_rivals(on, tmp_path):
     result = on(machine=(machine := Machine()))
-    assert (result.int8_layers, origins(result)) == (tuple(NAMES), ["baseline", "plan"])
+    assert (result.int8_layers, origins(result)) == (tuple(NAMES), ["baseline", "plan", "rebuild", "rebuild"])
     assert (result.measurement.baseline_ms, result.measurement.measured_ms) == (5, pytest.approx(2.55))
     assert "a measured 2.55 ms, 1.96x as fast as FP16" in result.verdict[0]
     assert result.hardware == "T4"
@@ -69,8 +70,37 @@ def test_it_finds_the_fastest_placement_whatever_the_forecast_said(seed, on):
     best = min(machine.ms(NAMES, chosen) for chosen in subsets)
     result = on(machine=machine)
     assert result.measurement.measured_ms == machine.ms(NAMES, set(result.int8_layers)) <= best * 1.02
-    assert len(machine.builds) <= 5
+    assert sum(options.draw == 0 for options in machine.builds) <= 5
     assert result.moved_back == ()  # none was given up for accuracy
+
+
+@pytest.mark.parametrize(("slow_draws", "kept"), [({}, 0), ({0: 1.06}, 1), ({0: 1.06, 1: 1.03}, 2), ({1: 1.06}, 0)])
+def test_the_fastest_build_of_the_winner_is_kept(slow_draws, kept, on, tmp_path):
+    result = on(machine=Machine(slow_draws=slow_draws))
+    assert result.measurement.measured_ms == pytest.approx(2.55)
+    assert [engine.written for engine in result.measurement.engines[1:]] == [draw == kept for draw in range(3)]
+    assert Engine(Machine(), (tmp_path / "out.engine").read_bytes()).draw == kept
+
+
+def test_a_faster_rebuild_that_is_wrong_costs_the_winner_nothing(on):
+    result = on(machine=Machine(slow_draws={0: 1.2}, wrong_draws={1, 2}))
+    assert [engine.loss == 1 for engine in result.measurement.engines[1:]] == [False, True, True]
+    assert (result.int8_layers, result.moved_back) == (tuple(NAMES), ())
+    assert result.measurement.measured_ms == pytest.approx(2.55 * 1.2)
+
+
+def test_a_rebuild_that_fails_leaves_the_winner(on):
+    result = on(machine=Machine(before_build=raising(3, RooflineError("No tactic."))))
+    assert [engine.written for engine in result.measurement.engines] == [False, True, False, False]
+
+
+def test_no_rebuild_is_begun_that_the_budget_has_no_room_for(on, monkeypatch):
+    machine = Machine()
+    clock = SimpleNamespace(monotonic=lambda: 100.0 * len(machine.builds))
+    monkeypatch.setattr(contest, "monotonic", clock.monotonic)
+    monkeypatch.setattr(engines, "time", clock)
+    result = on(machine=machine, time_budget_s=250)
+    assert (origins(result), result.measurement.ending) == (["baseline", "plan", "rebuild"], "budget")
 
 
 def test_the_written_model_is_not_told_to_undo_what_was_measured(on, tmp_path):
@@ -90,6 +120,7 @@ def test_its_cache_rebuilds_the_model_that_won(on, tmp_path):
 def test_fp16_wins_where_int8_is_slower(on):
     result = on(machine=Machine(int8_ms=dict.fromkeys(NAMES, 1.2)))
     assert (result.precision, result.measurement.measured_ms) == ("fp16", 5)
+    assert "rebuild" not in origins(result)
     assert result.verdict[0].endswith("a measured 5.00 ms. No engine with it was faster.")
 
 
@@ -148,7 +179,9 @@ def test_a_plan_that_does_not_build_leaves_fp16(on):
     assert "Engine 2, the plan, failed. No tactic." in result.notes
 
 
-@pytest.mark.parametrize(("budget_s", "builds", "ending"), [(0, 2, "budget"), (90, 3, "budget"), (600, 3, "complete")])
+@pytest.mark.parametrize(
+    ("budget_s", "builds", "ending"), [(0, 2, "budget"), (90, 3, "budget"), (150, 4, "budget"), (600, 5, "complete")]
+)
 def test_no_rival_is_begun_past_the_budget(budget_s, builds, ending, on, monkeypatch):
     machine = Machine(int8_ms={"conv2": 3})
     monkeypatch.setattr(contest, "monotonic", lambda: 60.0 * len(machine.builds))  # a minute each

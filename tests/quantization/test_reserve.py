@@ -62,8 +62,8 @@ def test_pinned_layers_stay_in_the_reserve(certified_at):
 def test_with_measure_the_reserve_is_built_and_timed(certified_at, monkeypatch, tmp_path):
     machine = Machine().install(monkeypatch, tmp_path)
     result = certified_at((0.21, 0), (0.1, 0), measure=True)
-    assert origins(result) == ["baseline", "plan", "reserve"]
-    assert [engine.written for engine in result.measurement.engines] == [False, False, True]
+    assert origins(result) == ["baseline", "plan", "rebuild", "rebuild", "reserve"]
+    assert [engine.written for engine in result.measurement.engines] == [False, False, False, False, True]
     assert result.measurement.measured_ms == machine.ms(NAMES, set(result.int8_layers)) < 5
 
 
