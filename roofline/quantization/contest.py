@@ -18,7 +18,7 @@ from roofline.result.quantized import Ending, Origin
 from roofline.rewrite.editable import Editable
 from roofline.variants import Variants
 
-_NOISE = 1.01  # two builds of one model differed by 0.4%, so a smaller gain than this is none
+_NOISE = 1.01  # builds with the same kernels mostly differ by under 0.5%, so a smaller gain than this is none
 # A rival is the plan if the 8-bit kernels that were not timed yet took this share of their forecast.
 _OPTIMISM = (0.8, 0.6)
 _MOST_PLANS = 12
@@ -164,6 +164,9 @@ class Contest:
         entry = Entry(origin, placement)
         try:
             entry = replace(entry, built=(built := self._built(origin, placement, draw)))
+            # One engine's timings can differ by 2%, so the one that made it stand out may be luck, and is dropped.
+            if _is_faster(built, self._leader.built):
+                entry = replace(entry, built=(built := self.workshop.timed_again(built)))
             if _is_faster(built, self._leader.built):
                 entry = self._judged(entry, built, cautious=cautious)
         except RooflineError as error:

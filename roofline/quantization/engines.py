@@ -98,6 +98,9 @@ class Workshop:
         progress("timing")
         return Built(job, precision, [name_of(value) for value in model.graph.outputs], self._time(job), build_s)
 
+    def timed_again(self, built: Built) -> Built:
+        return replace(built, ms=self._time(built.job))
+
     def _time(self, job: Job) -> float:
         with self._executing(job) as execution:
             timing = time_engine(execution, self.machine.gpu.pci_bus_id)

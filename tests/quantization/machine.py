@@ -124,6 +124,7 @@ class Machine:
     reformat_ms: float = 0.05
     slow_draws: dict = field(default_factory=dict)  # how many times as long the INT8 engines of each draw take
     wrong_draws: set = field(default_factory=set)
+    luck: object = lambda draw: 1  # scales one timing
     spoil: object = lambda quantized, output: output
     before_build: object = lambda number: None
     builds: list = field(default_factory=list)
@@ -175,7 +176,7 @@ class Machine:
         rows = [(name, ms * slower) for name, ms in rows]
         execution = Execution(tensorrt, gpu, engine, engine)
         execution.run, execution.warm_up = engine.run, lambda: None
-        execution.latency = lambda seconds=None: Latency(99.0, sum(ms for _, ms in rows))
+        execution.latency = lambda seconds=None: Latency(99.0, self.luck(engine.draw) * sum(ms for _, ms in rows))
         execution.layer_info = lambda: json.dumps({"Layers": [name for name, _ in rows]})
         execution.profile = lambda: [{"count": 40}, *({"name": name, "averageMs": ms} for name, ms in rows)]
         yield execution

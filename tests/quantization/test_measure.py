@@ -82,6 +82,15 @@ def test_the_fastest_build_of_the_winner_is_kept(slow_draws, kept, on, tmp_path)
     assert Engine(Machine(), (tmp_path / "out.engine").read_bytes()).draw == kept
 
 
+@pytest.mark.parametrize("slow_draws", [{}, {0: 1.2}])
+def test_one_lucky_timing_neither_wins_nor_is_reported(slow_draws, on):
+    once = {1: 0.9}
+    result = on(machine=Machine(slow_draws=slow_draws, luck=lambda draw: once.pop(draw, 1)))
+    assert not once
+    assert result.measurement.measured_ms == pytest.approx(2.55)
+    assert result.measurement.engines[2].written == bool(slow_draws)
+
+
 def test_a_faster_rebuild_that_is_wrong_costs_the_winner_nothing(on):
     result = on(machine=Machine(slow_draws={0: 1.2}, wrong_draws={1, 2}))
     assert [engine.loss == 1 for engine in result.measurement.engines[1:]] == [False, True, True]
