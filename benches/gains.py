@@ -27,6 +27,7 @@ import onnx
 
 import roofline
 from benches.repairs import TEST, answers, compare, read_inputs
+from roofline.files import make_folder, write_files
 from roofline.graph.inputs import Sizes, build_shapes
 from roofline.graph.model import read_model
 from roofline.graph.ranges import ShapeRange
@@ -194,10 +195,10 @@ def draws(arguments):
             race.build_rivals(original, name)
         race.report(name)
         for label, (engine, _) in race.engines.items():
-            (folder := arguments.out / re.sub(r"\W+", "-", label)).mkdir(parents=True, exist_ok=True)
+            make_folder(folder := arguments.out / re.sub(r"\W+", "-", label))
             with executing(machine.tensorrt, machine.gpu, engine, race.feeds) as execution:
-                for file, content in time_engine(execution, machine.gpu.pci_bus_id).files.items():
-                    (folder / file).write_bytes(content)
+                timing = time_engine(execution, machine.gpu.pci_bus_id)
+            write_files((folder / file, content) for file, content in timing.files.items())
 
 
 def measure(arguments):
